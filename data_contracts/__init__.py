@@ -1,0 +1,1 @@
+"""Example contracts and the contract's JSON Schema."""

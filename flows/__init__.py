@@ -1,0 +1,1 @@
+"""The Prefect flows and their deployments. Nothing else in mlpipe imports Prefect."""

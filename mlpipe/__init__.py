@@ -1,0 +1,26 @@
+"""Drop Parquet files in a folder, and keep getting a validated model that is shown to work for every subgroup.
+
+Every command is also a Python call of the same name: `mlpipe.run("contract.yaml")`, `mlpipe.audit(frame, ...)`.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from mlpipe.offline import stay_offline
+
+__version__ = "0.1.0"
+
+COMMANDS = ("demo", "init", "check", "run", "predict", "audit", "status", "promote", "rollback", "clean", "up")
+
+stay_offline()
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that one command does not pay for another's imports.
+    if name in COMMANDS:
+        return getattr(import_module(f"mlpipe.commands.{name}"), name)
+    raise AttributeError(f"module 'mlpipe' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *COMMANDS]

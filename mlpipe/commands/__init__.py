@@ -1,0 +1,1 @@
+"""One module per command: the Python call that the command line wraps."""

@@ -1,0 +1,149 @@
+"""The contract: one YAML file that says what a model learns from and what it must prove."""
+
+import re
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from mlpipe.contract.columns import Column, ColumnType, Reading
+from mlpipe.fairness.policy import OperatingPoint, Policy
+from mlpipe.limits import MAX_COLUMNS
+from mlpipe.settings import Scalar, Settings, Share
+
+TaskName = Literal["classification", "regression", "clustering", "association", "anomaly", "decision"]
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_TARGET_TYPES: dict[str, ColumnType] = {"regression": "number", "decision": "number"}
+
+
+def _duration(value: Any) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    match = re.fullmatch(r"([1-9]\d{0,5}) ?([smhdw])", str(value))
+    if not match:
+        raise ValueError("write a whole number and a unit (s, m, h, d or w), such as 10m")
+    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration, json_schema_input_type=str)]
+
+
+class Validation(Settings):
+    max_bad_rows: Share = 0.2
+    """A file with a larger share of rows that break a rule is rejected whole."""
+    min_rows: int = Field(0, ge=0)
+
+
+class Retrain(Settings):
+    every: Duration | None = None
+    cron: str | None = None
+    min_new_rows: int = Field(0, ge=0)
+    """A scheduled run waits until this many rows are new."""
+    window: Duration | None = None
+    """Use only the rows within this span of the latest `time`."""
+    approval: bool = False
+    """A winner waits for `mlpipe promote`."""
+    keep_runs: int = Field(5, ge=1)
+    """`mlpipe clean` keeps the losing models and the reports of this many runs."""
+
+    @model_validator(mode="after")
+    def _one_schedule(self) -> Self:
+        if self.every and self.cron:
+            raise ValueError("give either every or cron, not both")
+        return self
+
+
+class Contract(Settings):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")
+    intended_use: str = ""
+    data: str
+    test_data: str | None = None
+    """Test on these files, and split `data` into training and validation rows only."""
+    state: str | None = None
+    """An fsspec URL to keep validated rows and records at, for workers that share no disk."""
+    id: str | None = None
+    time: str | None = None
+    weight: str | None = None
+
+    task: TaskName = "classification"
+    target: str | None = None
+    positive: Scalar | None = None
+    algorithms: tuple[str, ...] | None = Field(None, min_length=1)
+    parameters: dict[str, dict[str, Any]] = {}
+    """By algorithm: arguments for the library that fits it."""
+    metric: str | None = None
+    """What the winner is chosen by."""
+    floors: dict[str, float] = {}
+    """By metric: the worst value that may be promoted."""
+    operating_point: OperatingPoint = OperatingPoint()
+    search: Duration | None = None
+    """Time to spend looking for better parameters."""
+    seed: int = Field(0, ge=0, lt=2**31 - 1000)
+
+    columns: dict[str, Column] = Field(max_length=MAX_COLUMNS)
+    reading: Reading = Reading()
+    expectations: tuple[dict[str, Any], ...] = ()
+    validation: Validation = Validation()
+    fairness: Policy = Policy()
+    retrain: Retrain = Retrain()
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """The columns with a job other than being a feature or a group, by job."""
+        named = {"id": self.id, "time": self.time, "weight": self.weight, "target": self.target}
+        return {role: column for role, column in named.items() if column is not None}
+
+    @cached_property
+    def group_columns(self) -> list[str]:
+        return [rule.column for rule in self.fairness.groups]
+
+    @cached_property
+    def features(self) -> dict[str, Column]:
+        held_back = {*self.roles.values(), *self.group_columns}
+        return {
+            name: column
+            for name, column in self.columns.items()
+            if (name not in held_back if column.feature is None else column.feature)
+        }
+
+    @cached_property
+    def all_columns(self) -> dict[str, Column]:
+        """Every column that is read: those listed, and those that only a role or a group names."""
+        columns = dict(self.columns)
+        for rule in self.fairness.groups:
+            columns.setdefault(rule.column, Column(type="number" if rule.cuts else "category"))
+        types: dict[str, ColumnType] = {
+            "id": "category",
+            "time": "datetime",
+            "weight": "number",
+            "target": _TARGET_TYPES.get(self.task, "label"),
+        }
+        for role, name in self.roles.items():
+            column = columns.get(name, Column(type=types[role]))
+            # An id is text so that long numbers stay exact, and a label so that 1, 1.0 and true agree.
+            if types[role] == "label" or (role == "id" and name not in self.features):
+                column = column.model_copy(update={"type": types[role], "minimum": None, "maximum": None})
+            columns[name] = column
+        return columns
+
+    @model_validator(mode="after")
+    def _roles_agree(self) -> Self:
+        if len(set(self.roles.values())) < len(self.roles):
+            raise ValueError("id, time, weight and target must each name a different column")
+        if self.target in self.features or self.target in self.group_columns:
+            raise ValueError(f"the target {self.target!r} cannot also be a feature or a group; remove it there")
+        if self.retrain.window and not self.time:
+            raise ValueError("retrain.window needs a time column; name it with `time:`")
+        numeric = ("number", "integer")
+        needs: list[tuple[str | None, tuple[str, ...]]] = [(self.time, ("datetime", *numeric)), (self.weight, numeric)]
+        needs += [(self.time, ("datetime",))] if self.retrain.window else []
+        needs += [(self.target, (*numeric, "boolean"))] if self.task in _TARGET_TYPES else []
+        needs += [(rule.column, numeric) for rule in self.fairness.groups if rule.cuts]
+        for name, types in needs:
+            if name and self.all_columns[name].type not in types:
+                raise ValueError(f"column {name!r} must be of type {' or '.join(types)} for the job it has here")
+        for name in self.group_columns:
+            if self.all_columns[name].type in ("text", "vector", "items", "datetime") or name == self.id:
+                raise ValueError(f"{name!r} cannot be a group: use a category, or a number with cuts")
+        return self

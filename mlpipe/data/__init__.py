@@ -1,0 +1,1 @@
+"""Find files, cast them to the contract, validate, quarantine, store and split."""

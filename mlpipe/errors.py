@@ -1,0 +1,59 @@
+"""The errors that users are meant to see. Each message names the cause and the remedy."""
+
+import errno
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class MlpipeError(Exception):
+    exit_status = 1
+
+
+class InputError(MlpipeError):
+    """The call, the contract or a file is wrong."""
+
+    exit_status = 2
+
+
+class FileError(InputError):
+    """One file cannot be used. A run sets it aside and goes on with the others."""
+
+
+class Blocked(MlpipeError):
+    """The data fails validation as a whole, so nothing is trained."""
+
+    exit_status = 3
+
+
+class ServiceError(MlpipeError):
+    """A server or the storage cannot be reached, started or written to."""
+
+
+def explain_os_error(error: OSError) -> MlpipeError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return ServiceError("the disk is full. Free some space (`mlpipe clean` helps) and try again; nothing is lost.")
+    if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError | NotADirectoryError):
+        return InputError(f"{error}. Check the path and its permissions.")
+    return ServiceError(f"{error}. Check the storage and the servers named in the environment, then try again.")
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence to end an error about an unknown name with.
+
+    >>> nearest("targte", ["target", "task"])
+    "Did you mean 'target'?"
+    """
+    names = list(known)
+    close = get_close_matches(name, names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {listed(names, 30)}."
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    """Items for a sentence.
+
+    >>> listed("abcd", most=2)
+    'a, b and 2 more'
+    """
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more

@@ -1,0 +1,75 @@
+"""What the audit is asked to check: the `fairness` and `operating_point` sections of a contract."""
+
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from mlpipe.limits import MAX_GROUP_COLUMNS, MAX_GROUP_VALUES
+from mlpipe.settings import Scalar, Settings, Share
+
+
+class GroupRule(Settings):
+    column: str
+    cuts: tuple[float, ...] = Field((), max_length=MAX_GROUP_VALUES)
+    """Cut a number into bands. Each cut starts a band: [18, 65] gives under 18, 18 to under 65, and 65 or over."""
+    gate: bool = True
+    """False reports this column's groups without letting them block a model."""
+    max_gap: Share | None = None
+    reference: Scalar | None = None
+    """Compare the other groups with this one, not with all other rows."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"column": value} if isinstance(value, str | int) else value
+
+    @model_validator(mode="after")
+    def _cuts_rise(self) -> Self:
+        if any(low >= high for low, high in pairwise(self.cuts)):
+            raise ValueError("write the cuts in rising order, each once")
+        return self
+
+
+class Waiver(Settings):
+    where: dict[str, Scalar | None] = Field(min_length=1)
+    reason: str = Field(min_length=1)
+
+
+class Policy(Settings):
+    groups: tuple[GroupRule, ...] = Field((), max_length=MAX_GROUP_COLUMNS)
+    max_gap: Share = 0.10
+    """How far a group's sensitivity or specificity may fall short."""
+    max_bias: float = Field(0.25, gt=0)
+    """Regression: how far a group's mean signed error may differ, in standard deviations of the target."""
+    max_error_ratio: float | None = Field(None, gt=1)
+    """How many times the others' error rate (regression: absolute error) a group's may be."""
+    require_pass: bool = False
+    """Promote only on a pass, not on an inconclusive verdict."""
+    waivers: tuple[Waiver, ...] = ()
+    repair: Literal["plug_in", "group_thresholds", "none"] = "plug_in"
+    max_repair_cost: Share = 0.03
+    """The balanced accuracy (regression: the share of RMSE) that may be given up to clear the gate."""
+
+    @model_validator(mode="after")
+    def _columns_agree(self) -> Self:
+        columns = [rule.column for rule in self.groups]
+        if len(set(columns)) < len(columns):
+            raise ValueError("a column is listed twice under groups; list each once")
+        for column in (column for waiver in self.waivers for column in waiver.where):
+            if column not in columns:
+                raise ValueError(f"a waiver names {column!r}, which is not under groups; add it there or fix the name")
+        return self
+
+
+class OperatingPoint(Settings):
+    """With neither floor, the threshold gives the best sum of sensitivity and specificity."""
+
+    min_sensitivity: Share | None = None
+    min_specificity: Share | None = None
+
+    @model_validator(mode="after")
+    def _one_floor(self) -> Self:
+        if self.min_sensitivity is not None and self.min_specificity is not None:
+            raise ValueError("one threshold can aim at one floor; keep one here and put the other under floors")
+        return self

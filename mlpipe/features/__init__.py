@@ -1,0 +1,1 @@
+"""Contract columns to the matrices that algorithms need."""

@@ -1,0 +1,10 @@
+"""Input past one of these is refused at once. docs/limits.md lists them."""
+
+MAX_COLUMNS = 10_000
+MAX_CLASSES = 200
+MAX_GROUP_COLUMNS = 10
+MAX_GROUP_VALUES = 1_000
+MAX_CELL_BYTES = 1_000_000
+MAX_VECTOR_SIZE = 10_000
+MAX_CONTRACT_BYTES = 2_000_000
+MAX_CONTRACT_NESTING = 12

@@ -1,0 +1,1 @@
+"""MLflow runs, the packaged model and the registry."""

@@ -1,0 +1,1 @@
+"""Run the candidates on Dask, choose one, and confirm it."""
