@@ -12,7 +12,7 @@ from mlpipe.stored import stored
 MOST_SEGMENTS = 12
 BINS = 1_000
 STIFFNESS = 1.0
-"""The prior against neighbouring segments having different slopes: with few rows the curve is Platt's sigmoid."""
+"""The prior against bends between neighbouring segments: with few rows the curve stays near a plain sigmoid."""
 SURE = 15.0
 """Log-odds grow only logarithmically past this, so that no two probabilities round to the same 1.0."""
 MOST_CELLS = 300_000
@@ -96,7 +96,8 @@ def _fit_curve(margin: np.ndarray, positive: np.ndarray, weight: np.ndarray) -> 
         rises = np.exp(values[1:])
         log_odds = values[0] + ramps @ rises
         misfit = rows * expit(log_odds) - hits
-        bends = np.diff(values[1:] - np.log(widths))
+        # The prior lies halfway between a line in the margin and a line in its rank.
+        bends = np.diff(values[1:] - np.log(widths) / 2)
         # Heavy-tailed, so that one sharp bend, as tied or saturated scores need, stays affordable.
         penalty, pull = 2 * np.log1p(STIFFNESS * bends**2).sum(), 4 * STIFFNESS * bends / (1 + STIFFNESS * bends**2)
         slope = misfit @ ramps * rises - np.diff(pull, prepend=0, append=0)

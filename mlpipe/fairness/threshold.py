@@ -7,7 +7,7 @@ from mlpipe.errors import InputError
 from mlpipe.fairness.policy import OperatingPoint
 
 FLOOR_CONFIDENCE = 0.95
-NEAR_BEST = 0.3
+NEAR_BEST = 1.0
 """In standard errors: how far below the best a threshold may score and still count for much."""
 
 
