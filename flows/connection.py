@@ -1,0 +1,46 @@
+"""Prefect's client side for a flow that runs in the calling process. Importing this module does not import Prefect."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from mlpipe.services.launchers import prefect_home
+from mlpipe.services.session import Services
+
+DRAIN_SECONDS = 30
+
+
+def import_prefect(home: Path) -> None:
+    """Call before importing a flow: Prefect makes its home folder and its console log as it is imported."""
+    if "prefect" in sys.modules:
+        return
+    wanted = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
+    if not os.environ.get("PREFECT_API_URL"):  # A named server may need a key from the user's own profile.
+        wanted["PREFECT_HOME"] = str(prefect_home(home))
+        prefect_home(home).mkdir(parents=True, exist_ok=True)
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        import_module("prefect.main")
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+@contextmanager
+def connected(services: Services) -> Iterator[None]:
+    """Flows called in this block report to the services' Prefect server, which has all their records when it ends."""
+    import_prefect(services.home)
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: services.prefect_url()}):
+        try:
+            yield
+        finally:
+            APILogWorker.drain_all(DRAIN_SECONDS, at_exit=False)
+            EventsWorker.drain_all(DRAIN_SECONDS, at_exit=False)

@@ -1,0 +1,71 @@
+"""How each embedded server is launched."""
+
+import os
+import socket
+from pathlib import Path
+
+from mlpipe.errors import InputError
+from mlpipe.services.child import Child, url_of
+
+SMALLEST_WORKER_BYTES = 500_000_000
+
+# One worker has one core, so a library's own thread pool could only get in the way.
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"), "1"
+)
+
+
+def prefect_home(home: Path) -> Path:
+    return home / "prefect"
+
+
+def launch_prefect(home: Path, listener: socket.socket, *, lasting: bool = False) -> Child:
+    """A lasting server has the UI and the scheduler; one for a single run does without."""
+    folder = prefect_home(home)
+    folder.mkdir(parents=True, exist_ok=True)
+    # The user's own Prefect settings are meant for another server, perhaps with another database.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
+        "PREFECT_HOME": str(folder),
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{folder / 'prefect.db'}",
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(lasting),
+        "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": str(lasting),
+        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": str(lasting),
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url_of(listener),
+    }
+    options = {"folder": str(folder), "lasting": lasting}
+    log = home / "logs" / "prefect.log"
+    return Child("the Prefect server", "mlpipe.flows.server", options, log=log, env=env, listener=listener)
+
+
+def launch_cluster(home: Path, workers: int | None, memory_limit: str | None, dashboard_port: int = 0) -> Child:
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers {workers} leaves nobody to do the work. Give 1 or more.")
+    options = {
+        "workers": workers,
+        "memory_limit": _bytes(memory_limit) if memory_limit else None,
+        "dashboard_port": dashboard_port,
+        "spill": str(home / "spill"),
+    }
+    # A fixed hash seed makes all workers, and all runs, agree on the order of a set.
+    env = {**os.environ, **ONE_THREAD, "PYTHONHASHSEED": "1"}
+    return Child("the Dask cluster", "mlpipe.services.cluster", options, log=home / "logs" / "dask.log", env=env)
+
+
+def _bytes(memory_limit: str) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        size = parse_bytes(memory_limit)
+    except ValueError:
+        size = 0
+    if size < SMALLEST_WORKER_BYTES:
+        raise InputError(
+            f"--memory-limit {memory_limit!r} is not a size of at least 500MB, which a worker's libraries need. "
+            "Write a number and a unit, such as 2GB."
+        )
+    return size

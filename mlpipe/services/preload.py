@@ -1,0 +1,22 @@
+"""What the local cluster imports once, before it forks its scheduler and workers."""
+
+import gc
+from importlib import import_module
+
+MODULES = (
+    "pandas",
+    "pyarrow.parquet",
+    "distributed",
+    "great_expectations",
+    "lightgbm",
+    "faiss",
+)
+
+
+def preload() -> None:
+    gc.disable()
+    for name in MODULES:
+        import_module(name)
+    # The collector would otherwise walk these objects again and again, and copy their pages in every fork.
+    gc.freeze()
+    gc.enable()
