@@ -25,7 +25,7 @@ _WATCHDOG = "trap '' TERM; read _; kill -TERM 0; sleep 2; kill -KILL 0"
 
 
 class Child:
-    """Runs `module` with `options`; the module reads them with `given_options` and calls `announce` when it is ready."""
+    """Runs `module`, which reads its options with `given_options` and calls `announce` when it is ready."""
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from mlpipe.errors import InputError
 
 
 def live_servers(home: Path) -> dict[str, str]:
-    """Addresses by server; none if no `up` is serving. The lock, which dies with `up`, shows that the file is current."""
+    """Addresses by server, if `up` is serving. Its lock, which dies with it, shows that the file is current."""
     try:
         with (home / "up.json").open() as record:
             return {} if try_lock(record, fcntl.LOCK_SH) else json.loads(record.read() or "{}")
