@@ -1,13 +1,44 @@
 """What a contract says about one column, and about reading text files."""
 
-from typing import Literal, Self
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mlpipe.limits import MAX_VECTOR_SIZE
 from mlpipe.settings import Scalar, Settings, Share
 
 ColumnType = Literal["number", "integer", "category", "boolean", "datetime", "text", "vector", "items", "label"]
+
+
+def _date_format(spelling: str) -> str:
+    example = datetime(2001, 2, 3, tzinfo=UTC)
+    try:
+        year = datetime.strptime(example.strftime(spelling), spelling).year
+    except (ValueError, re.error):
+        year = None
+    if year != example.year:
+        raise ValueError('write a date format with strptime codes, the year among them, such as "%d/%m/%Y"')
+    return spelling
+
+
+def _delimiter(mark: Any) -> str:
+    mark = "\t" if mark in ("tab", "\\t") else mark
+    if not isinstance(mark, str) or len(mark) != 1 or mark in '"\r\n\0':
+        raise ValueError('write one character, such as ";", or the word tab')
+    return mark
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError("this is not a text encoding; common ones are utf-8, cp1252, latin-1 and utf-16") from None
+    return name
+
+
+DateFormat = Annotated[str, AfterValidator(_date_format)]
 
 
 class Column(Settings):
@@ -20,10 +51,12 @@ class Column(Settings):
     required: bool = False
     """Every file must have the column, and every row a value unless max_missing allows gaps."""
     max_missing: Share | None = None
+    missing_values: tuple[str, ...] = ()
+    """Cells that mean "missing" in this column, such as NA or -999."""
     unique: bool = False
     feature: bool | None = None
     """Whether models learn from it. By default they do, unless it is a group or has another role."""
-    format: str | None = None
+    format: DateFormat | None = None
     """How dates in text are spelled, such as %d/%m/%Y."""
     size: int | None = Field(None, ge=1, le=MAX_VECTOR_SIZE)
     """A vector's length."""
@@ -46,7 +79,11 @@ class Reading(Settings):
 
     missing_values: tuple[str, ...] = ()
     """Cells that mean "missing" in any column."""
-    date_format: str | None = None
+    date_format: DateFormat | None = None
+    """How dates are spelled in any column without a format of its own."""
     decimal: Literal[".", ","] | None = None
-    delimiter: str | None = None
-    encoding: str = "utf-8"
+    """The decimal mark; the other one sets off thousands."""
+    delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    header_row: int | None = Field(None, ge=1)
+    """Which row names the columns, counting from 1 and leaving out empty rows."""

@@ -1,0 +1,50 @@
+"""Match a file's column names with a contract's."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from mlpipe.errors import FileError, listed
+from mlpipe.limits import MAX_COLUMNS
+
+
+def folded(text: str) -> str:
+    """The same for texts that differ only in letter case, outer spaces or how accents are encoded."""
+    return unicodedata.normalize("NFC", text).strip().casefold()
+
+
+def match_headers(headers: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+    """The position of each wanted column that is there: by its exact name, else ignoring case and outer spaces.
+
+    >>> match_headers(["b", " AGE"], ["age", "b", "c"])
+    {'age': 1, 'b': 0}
+    """
+    names = dict.fromkeys(wanted)
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, header in enumerate(headers):
+        if header in names:
+            exact.setdefault(header, []).append(position)
+        else:
+            loose.setdefault(folded(header), []).append(position)
+    matches = {}
+    for name in names:
+        positions = exact.get(name) or loose.pop(folded(name), [])
+        if len(positions) > 1:
+            raise FileError(
+                f"{len(positions)} columns are called {name!r} (numbers {listed(p + 1 for p in positions)}), "
+                "so it is unclear which is meant. Rename or remove the duplicates."
+            )
+        if positions:
+            matches[name] = positions[0]
+    return matches
+
+
+def select_headers(headers: Sequence[str], wanted: Iterable[str] | None) -> list[str]:
+    """The headers to read, in the file's order; all of them if `wanted` is None."""
+    if len(headers) > MAX_COLUMNS:
+        raise FileError(
+            f"it has {len(headers):,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Leave some out, or pack them into a list column."
+        )
+    positions = match_headers(headers, headers if wanted is None else wanted)
+    return [headers[position] for position in sorted(positions.values())]

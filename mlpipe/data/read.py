@@ -1,0 +1,154 @@
+"""The one reader: files of any supported format, as bounded Arrow tables. `cast.conform` gives them their types."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from mlpipe.contract.columns import Reading
+from mlpipe.data.files import DataFile, list_files, without_secrets
+from mlpipe.data.frames import table_from_frame as table_from_frame
+from mlpipe.data.headers import folded, select_headers
+from mlpipe.data.parquet import open_parquet
+from mlpipe.errors import FileError, InputError
+
+PIECE_ROWS = 250_000
+PIECE_CELLS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one task reads: a run of Parquet row groups, or a whole CSV file."""
+
+    file: DataFile
+    index: int
+    first_row: int
+    rows: int
+    """Exact for Parquet, an estimate for CSV."""
+    row_groups: range = range(0)
+
+
+def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
+    with naming(file):
+        if file.is_delimited:
+            from mlpipe.data.delimited import find_layout
+
+            layout = find_layout(file, reading)
+            return [Piece(file, 0, 0, max(0, round(file.size / layout.row_bytes) - layout.first_row))]
+        if _is_blank(file):
+            return [Piece(file, 0, 0, 0)]
+        with open_parquet(file) as parquet:
+            return _runs(file, parquet.group_rows, parquet.batch_rows(_most_rows(parquet.width)))
+
+
+def read_piece(
+    piece: Piece, reading: Reading, columns: Iterable[str] | None = None, most_characters: int | None = None
+) -> Iterator[pa.Table]:
+    """At least one table. `columns` are contract names; `most_characters` reads only the start of a CSV file."""
+    file = piece.file
+    with naming(file):
+        if file.is_delimited:
+            from mlpipe.data.delimited import find_layout, read_delimited
+
+            layout = find_layout(file, reading)
+            names, keys = _choose(layout.schema.names, file, columns)
+            for table in read_delimited(file, reading, layout, _most_rows(layout.width), most_characters):
+                yield _with_keys(table.select(names), keys)
+        elif _is_blank(file):
+            yield pa.table({})
+        else:
+            with open_parquet(file) as parquet:
+                names, keys = _choose(parquet.schema.names, file, columns)
+                for table in parquet.tables(piece.row_groups, names, parquet.batch_rows(_most_rows(parquet.width))):
+                    yield _with_keys(table, keys)
+
+
+def read_batches(location: str, reading: Reading, columns: Iterable[str] | None = None) -> Iterator[pa.Table]:
+    """Every row at a location, in order."""
+    wanted = None if columns is None else list(columns)
+    for file in data_files(location):
+        for piece in plan_pieces(file, reading):
+            yield from read_piece(piece, reading, wanted)
+
+
+def data_files(location: str) -> list[DataFile]:
+    """Like `list_files`, for commands that have nothing to do without a file."""
+    files = list_files(location)
+    if not files:
+        raise InputError(f"{without_secrets(location)} holds no .parquet, .csv or .tsv file. Check the path.")
+    return files
+
+
+def column_names(file: DataFile, reading: Reading) -> list[str]:
+    return file_schema(file, reading).names
+
+
+def file_schema(file: DataFile, reading: Reading) -> pa.Schema:
+    """The columns that `read_piece` gives, from a Parquet file's footer or the start of a CSV file."""
+    with naming(file):
+        if file.is_delimited:
+            from mlpipe.data.delimited import find_layout
+
+            schema = find_layout(file, reading).schema
+        elif _is_blank(file):
+            return pa.schema([])
+        else:
+            with open_parquet(file) as parquet:
+                schema = parquet.schema
+        return pa.schema([*schema, *(pa.field(key, pa.string()) for key in _keys(schema.names, file))])
+
+
+@contextmanager
+def naming(file: DataFile) -> Iterator[None]:
+    """Start the message of any FileError with the file's name."""
+    try:
+        yield
+    except FileError as error:
+        if str(error).startswith(f"{file.name}: "):
+            raise
+        raise FileError(f"{file.name}: {without_secrets(error)}") from None
+    except FileNotFoundError:
+        raise FileError(f"{file.name}: it was moved or deleted while being read. Try again.") from None
+    except PermissionError:
+        raise FileError(f"{file.name}: there is no permission to read it. Change its permissions.") from None
+
+
+def _is_blank(file: DataFile) -> bool:
+    # A web server may not state a size, so only a path's is believed.
+    return file.size == 0 and not file.url.startswith("http")
+
+
+def _most_rows(width: int) -> int:
+    return max(1, min(PIECE_ROWS, PIECE_CELLS // max(width, 1)))
+
+
+def _runs(file: DataFile, group_rows: list[int], most: int) -> list[Piece]:
+    pieces: list[Piece] = []
+    start = first_row = rows = 0
+    for group, size in enumerate(group_rows):
+        if rows and size and rows + size > most * 1.1:
+            pieces.append(Piece(file, len(pieces), first_row, rows, range(start, group)))
+            start, first_row, rows = group, first_row + rows, 0
+        rows += size
+    return [*pieces, Piece(file, len(pieces), first_row, rows, range(start, len(group_rows)))]
+
+
+def _keys(stored: list[str], file: DataFile) -> dict[str, str | None]:
+    """The Hive keys that the file does not also store as columns."""
+    taken = {folded(name) for name in stored} if file.partition else set()
+    return {key: value for key, value in file.partition if folded(key) not in taken}
+
+
+def _choose(
+    stored: list[str], file: DataFile, columns: Iterable[str] | None
+) -> tuple[list[str], dict[str, str | None]]:
+    keys = _keys(stored, file)
+    chosen = select_headers([*stored, *keys], columns)
+    return [name for name in chosen if name not in keys], {name: keys[name] for name in chosen if name in keys}
+
+
+def _with_keys(table: pa.Table, keys: dict[str, str | None]) -> pa.Table:
+    for key, value in keys.items():
+        table = table.append_column(key, pa.repeat(pa.scalar(value, pa.string()), table.num_rows))
+    return table
