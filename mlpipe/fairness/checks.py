@@ -1,0 +1,142 @@
+"""The three verdicts, for the groups of one family."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from mlpipe.fairness.comparisons import Comparison, compare
+from mlpipe.fairness.families import Family
+from mlpipe.fairness.groups import group_label
+from mlpipe.fairness.intervals import Z, divide, holm
+from mlpipe.fairness.policy import GroupRule, Policy
+from mlpipe.fairness.tally import Tally
+
+PASS, INCONCLUSIVE, FAIL = range(3)
+VERDICTS = ("pass", "inconclusive", "fail")
+
+_ROUNDING = 1e-9
+"""0.8 - 0.7 must not count as more than 0.1."""
+
+
+@dataclass(frozen=True)
+class Check:
+    comparison: Comparison
+    limit: float
+    verdicts: np.ndarray
+    """By group and class. A comparison that does not apply stands as a pass."""
+    significant: np.ndarray
+    level: float
+    """The p-value that makes a shortfall significant whatever the other tests show."""
+
+    def cases_needed(self) -> np.ndarray:
+        """About how many more cases would settle each inconclusive comparison, if the rates held and all grew alike."""
+        compared, room = self.comparison, self.limit - self.comparison.even
+        value, low, high = (np.minimum(end, 1e3) for end in compared.shortfall)
+        to_pass = divide(high - value, np.maximum(self.limit - value, room / 10))
+        to_fail = divide(-ndtri(self.level) / Z * (value - low), value - compared.even)
+        growth = np.where(value > self.limit, to_fail, to_pass) ** 2
+        more = np.maximum(compared.own.cases * (growth - 1), 1)
+        # With nothing to go by, suppose that the group is like the others.
+        spread = np.fmax(compared.other.spread, 0.05 * compared.unit**2) / compared.unit**2
+        afresh = np.full(more.shape, np.nan) if compared.is_ratio else divide(Z**2 * spread, room**2)
+        more = np.where(np.isnan(compared.own.spread) | np.isnan(more), afresh, more)
+        return np.where((self.verdicts == INCONCLUSIVE) & (compared.other.cases > 0), more, np.nan)
+
+
+@dataclass(frozen=True)
+class Judged:
+    family: Family
+    gated: bool
+    reference: int | None
+    comparisons: list[Comparison]
+    checks: list[Check]
+    """The comparisons that have a limit."""
+    verdicts: np.ndarray
+    """By group, the worst of its checks."""
+
+
+def judge_family(
+    tally: Tally, rules: Sequence[GroupRule], policy: Policy, alpha: float, failed_before: Sequence[Mapping[str, Any]]
+) -> Judged:
+    family = tally.families[tuple(rule.column for rule in rules)]
+    named = (group_label(rules[0].reference),)
+    has_reference = len(rules) == 1 and rules[0].reference is not None and named in family.labels
+    reference = family.labels.index(named) if has_reference else None
+    # With just two groups, the second direction of one is the first of the other.
+    both_ways = len(rules) == 1 and (has_reference or len(family.labels) > 2)
+    comparisons = list(compare(tally, family, reference, both_ways))
+    limited = [(each, limit) for each in comparisons if (limit := _limit(each, rules, policy)) is not None]
+    applies = _applies(tally, family, reference)
+    # A gap and a ratio of the same rate rest on one test.
+    tests = {(each.measure, each.reverse): np.where(applies, each.p_value, np.nan) for each, _ in limited}
+    p_values = np.array(list(tests.values()))
+    significant = dict(zip(tests, holm(p_values) <= alpha, strict=True))
+    level = alpha / max(np.count_nonzero(~np.isnan(p_values)), 1)
+    checks: list[Check] = []
+    for each, limit in limited:
+        proven = significant[each.measure, each.reverse]
+        beyond = each.shortfall.value > limit + _ROUNDING
+        failing = beyond & (proven | _failed_before(tally, family, each, failed_before))
+        verdicts = np.where(failing, FAIL, np.where(each.shortfall.high <= limit, PASS, INCONCLUSIVE))
+        checks.append(Check(each, limit, np.where(applies, verdicts, PASS), proven, level))
+    if reference is None:
+        _excuse_the_favoured(checks)
+    worst = np.max([check.verdicts for check in checks], axis=(0, 2))
+    return Judged(family, all(rule.gate for rule in rules), reference, comparisons, checks, worst)
+
+
+def _limit(comparison: Comparison, rules: Sequence[GroupRule], policy: Policy) -> float | None:
+    if comparison.is_ratio:
+        return policy.max_error_ratio
+    if comparison.measure.gap == "max_bias":
+        return policy.max_bias
+    # The wider of an intersection's two limits, or it would fail for a gap that one of its columns is allowed.
+    return max(policy.max_gap if rule.max_gap is None else rule.max_gap for rule in rules)
+
+
+def _applies(tally: Tally, family: Family, reference: int | None) -> np.ndarray:
+    applies = np.ones((len(family.labels), len(tally.classes)), bool)
+    if tally.kind == "classes":
+        _, fp, fn, tp = tally.families[()].arrays["sums"][0].T
+        applies &= fp + fn + tp > 0
+    if reference is not None and len(family.labels) > 1:
+        applies[reference] = False
+    return applies
+
+
+def _failed_before(
+    tally: Tally, family: Family, comparison: Comparison, failures: Sequence[Mapping[str, Any]]
+) -> np.ndarray:
+    marked = np.zeros(comparison.favoured.shape, bool)
+    for failure in failures:
+        if failure["measure"] != comparison.name or set(failure["where"]) != set(family.columns):
+            continue
+        labels = tuple(failure["where"][column] for column in family.columns)
+        if labels in family.labels and failure.get("class") in tally.classes:
+            place = family.labels.index(labels), tally.classes.index(failure.get("class"))
+            two_sided = comparison.measure.gap == "max_bias"
+            marked[place] |= two_sided or comparison.reverse == failure.get("favoured", False)
+    return marked
+
+
+def _excuse_the_favoured(checks: list[Check]) -> None:
+    """A group that is ahead only of groups that fail in their own right is no second failure.
+
+    The verdict then names those who are worse off, and a waiver for them is enough.
+    """
+    for check in checks:
+        compared = check.comparison
+        if not (compared.favoured & (check.verdicts != PASS)).any():
+            continue
+        alike = [each for each in checks if each.comparison.name == compared.name]
+        behind = np.any([(each.verdicts == FAIL) & ~each.comparison.favoured for each in alike], axis=0)
+        cases = np.where(behind, 0, compared.own.cases)
+        totals = np.nan_to_num(compared.own.value) * cases
+        remaining = cases.sum(axis=0) - cases
+        value = divide(totals.sum(axis=0) - totals, np.where(remaining > 0, remaining, np.nan))
+        still_ahead = compared.shortfall_against(value) > check.limit + _ROUNDING
+        excused = compared.favoured & (check.verdicts == FAIL) & behind.any(axis=0) & ~still_ahead
+        check.verdicts[excused] = PASS
