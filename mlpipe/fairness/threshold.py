@@ -32,9 +32,9 @@ def choose_threshold(
     specificity = _share_below(np.bincount(rank, negative))
     positives, negatives = _effective_cases(positive), _effective_cases(negative)
     if point.min_sensitivity is not None:
-        cut = _best_above_floor(sensitivity, specificity, _rate_to_show(point.min_sensitivity, positives))
+        cut = _best_above_floor(sensitivity, specificity, rate_to_show(point.min_sensitivity, positives))
     elif point.min_specificity is not None:
-        cut = _best_above_floor(specificity, sensitivity, _rate_to_show(point.min_specificity, negatives))
+        cut = _best_above_floor(specificity, sensitivity, rate_to_show(point.min_specificity, negatives))
     else:
         cut = _middle_of_the_best(sensitivity, specificity, positives, negatives)
     return _threshold_at(values, cut)
@@ -49,7 +49,7 @@ def _effective_cases(weight: np.ndarray) -> int:
     return round(weight.sum() ** 2 / (weight**2).sum())
 
 
-def _rate_to_show(floor: float, cases: int) -> float:
+def rate_to_show(floor: float, cases: int) -> float:
     """The lowest observed rate that an exact binomial test accepts as above the floor; 1 if none would be."""
     if floor in (0, 1):
         return floor
