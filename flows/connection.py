@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
+from mlpipe.errors import ServiceError
 from mlpipe.services.launchers import prefect_home
+from mlpipe.services.named import without_credentials
 from mlpipe.services.session import Services
 
 DRAIN_SECONDS = 30
+ANSWER_SECONDS = 15
 
 
 def import_prefect(home: Path) -> None:
@@ -39,8 +42,33 @@ def connected(services: Services) -> Iterator[None]:
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     with temporary_settings({PREFECT_API_URL: services.prefect_url()}):
+        if "prefect" not in services.children:
+            check_api()
         try:
             yield
         finally:
             APILogWorker.drain_all(DRAIN_SECONDS, at_exit=False)
             EventsWorker.drain_all(DRAIN_SECONDS, at_exit=False)
+
+
+def check_api() -> None:
+    """Fail in plain words if what listens at Prefect's address is not an API that accepts us."""
+    import httpx
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    try:
+        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+            # Not entered as a context, which would ask for the version first and hide the status of a refusal.
+            get_client({"timeout": ANSWER_SECONDS}, sync_client=True).hello().json()
+    except (httpx.HTTPError, ValueError) as error:
+        status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+        server = f"the Prefect server at {without_credentials(PREFECT_API_URL.value())}"
+        if status in (401, 403):
+            raise ServiceError(
+                f"{server} refused our credentials. Set PREFECT_API_AUTH_STRING, or PREFECT_API_KEY for Prefect Cloud."
+            ) from None
+        raise ServiceError(
+            f"{server} did not answer as Prefect's API does ({status or type(error).__name__}). "
+            "Check PREFECT_API_URL, which ends in /api."
+        ) from None

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mlpipe.errors import InputError, ServiceError
+from mlpipe.errors import InputError, MlpipeError, ServiceError
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
@@ -65,7 +65,6 @@ class Child:
         """Wait for the child, and give what it announced."""
         deadline = time.monotonic() + START_SECONDS
         while self._announced is None:
-            self.check()
             if time.monotonic() > deadline:
                 raise ServiceError(f"{self.title} did not start in {START_SECONDS} seconds. See {self.log} for why.")
             if select.select([self._replies], [], [], 0.2)[0]:
@@ -73,6 +72,11 @@ class Child:
                     self._announced = json.loads(reply)
                 else:
                     self.process.wait()
+            if self._announced is None:
+                self.check()
+        if "error" in self._announced:
+            kind = InputError if self._announced["status"] == InputError.exit_status else ServiceError
+            raise kind(self._announced["error"])
         return self._announced
 
     def check(self) -> None:
@@ -105,6 +109,11 @@ def announce(options: Mapping[str, Any], **facts: Any) -> None:
     # A parent that has already gone is no fault: the watchdog is about to end us.
     with contextlib.suppress(BrokenPipeError):
         os.write(options["reply_to"], json.dumps(facts).encode())
+
+
+def announce_failure(options: Mapping[str, Any], error: MlpipeError) -> None:
+    """Have the parent raise this error as its own."""
+    announce(options, error=str(error)[:600], status=error.exit_status)
 
 
 def listen(port: int = 0, option: str = "") -> socket.socket:

@@ -65,6 +65,28 @@ def launch_cluster(home: Path, workers: int | None, memory_limit: str | None, da
     return Child("the Dask cluster", "mlpipe.services.cluster", options, log=home / "logs" / "dask.log", env=env)
 
 
+def launch_mlflow(home: Path, store: str, listener: socket.socket) -> Child:
+    options = {"artifacts": str(home / "artifacts")}
+    env = {**os.environ, **ONE_THREAD, "MLFLOW_TRACKING_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    log = home / "logs" / "mlflow.log"
+    return Child("the MLflow UI", "mlpipe.services.mlflow_ui", options, log=log, env=env, listener=listener)
+
+
+def launch_runner(home: Path, contracts: list[Path], prefect_url: str, scheduler: str) -> Child:
+    """The process that serves the deployments. Addresses may hold credentials, so they stay off its command line."""
+    own_server = not os.environ.get("PREFECT_API_URL")
+    env = {
+        **os.environ,
+        **({"PREFECT_HOME": str(prefect_home(home))} if own_server else {}),
+        "PREFECT_API_URL": prefect_url,
+        "DASK_SCHEDULER_ADDRESS": scheduler,
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # Prefect keeps each run's full log.
+        "PYTHONSAFEPATH": "1",
+    }
+    options = {"contracts": [str(path) for path in contracts], "own_server": own_server}
+    return Child("the deployment runner", "mlpipe.flows.runner", options, log=home / "logs" / "runner.log", env=env)
+
+
 def _bytes(memory_limit: str) -> int:
     from dask.utils import parse_bytes
 
