@@ -67,9 +67,9 @@ def _cast(array: pa.Array, source: Source) -> Cast:
 def _cast_text(array: pa.Array, source: Source) -> Cast:
     if pa.types.is_floating(array.type):
         array = without(array, np.isnan(array.to_numpy(zero_copy_only=False)))
-    array = as_text(array)
+    array = pc.utf8_trim_whitespace(as_text(array))
     # CSV cannot tell an empty text from a missing one, so no format does.
-    blank = np.asarray(pc.is_in(pc.utf8_trim_whitespace(array), pa.array(["", *source.markers])))
+    blank = np.asarray(pc.is_in(array, pa.array(["", *source.markers])))
     return without(array, blank) if blank.any() else array, None
 
 

@@ -34,7 +34,7 @@ def category_text(value: Any) -> str:
             return text[:-2]
         if len(text) in (4, 5) and text.lower() in _TRUTHS:
             return text.lower()
-        return text if text.isascii() else unicodedata.normalize("NFC", text)
+        return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float | Decimal | np.floating):

@@ -18,7 +18,9 @@ Cast = tuple[pa.Array, np.ndarray | None]
 UNREADABLE: Any = object()
 """What a parser of one cell returns for something that is not of its type."""
 
-BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", "-", ".", "–", "—"})  # noqa: RUF001
+BLANKS = frozenset(
+    {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", "-", ".", "–", "—"}
+)  # noqa: RUF001
 """In lower case, what means "missing" where a number, date or truth value is expected."""
 
 

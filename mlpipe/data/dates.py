@@ -99,9 +99,12 @@ def _year_last(match: re.Match[str], given: str | None, source: Source) -> datet
 
 
 def _shown_day_first(first: int, second: int, separator: str, source: Source) -> bool:
+    habit = source.habit(DATE_ORDER)
     if max(first, second) > 12 or first == second:
+        if habit and min(first, second) <= 12 < max(first, second) <= 31 and (habit == DAY_FIRST) != (first > 12):
+            raise _ambiguous(source, "25/03/2024 in some rows and 03/25/2024 in others", DAY_FIRST, MONTH_FIRST)
         return first > 12
-    if habit := source.habit(DATE_ORDER):
+    if habit:
         return habit == DAY_FIRST
     if separator == ".":  # no country that uses dots puts the month first
         return True

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,39 +26,50 @@ from mlpipe.errors import FileError
 from mlpipe.limits import MAX_LINE_BYTES
 
 _HEAD_CHARACTERS = 1_000_000
-_DIALECT = (
-    "header=false, skip=0, quote='\"', escape='\"', comment='', compression='none', "
+_USUAL_PACKING = 4
+_OPTIONS = (
+    "header=false, null_padding=true, comment='', compression='none', "
     f"max_line_size={MAX_LINE_BYTES}, buffer_size={2 * MAX_LINE_BYTES}"
 )
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str
+    escape: str
+    width: int
+    """Cells in the longest row, which may end in empty ones."""
 
 
 @dataclass(frozen=True)
 class Layout:
     """What the start of a file shows. It holds for the whole file, so reading does not depend on batches."""
 
-    delimiter: str
-    width: int
-    """Cells in the longest row, which may end in empty ones."""
+    dialect: Dialect
     first_row: int
     """How many rows with content come before the data: any title, and the header."""
     schema: pa.Schema
     """Each field's metadata tells the cast how this file writes numbers and dates."""
-    row_bytes: float
+    rows: int
+    """An estimate, unless the file is small."""
 
 
 def find_layout(file: DataFile, reading: Reading) -> Layout:
     with _text_copy(file, reading, _HEAD_CHARACTERS) as path, _explained():
-        delimiter, width = _sniff(path, reading.delimiter)
-        head = pa.concat_tables(_rows(path, delimiter, width, 100_000))
+        dialect = _sniff(path, reading.delimiter)
+        head = pa.concat_tables(_rows(path, dialect, 100_000))
         size = path.stat().st_size
     if not head.num_rows:
-        return Layout(delimiter, width, 0, pa.schema([]), 1)
+        return Layout(dialect, 0, pa.schema([]), 0)
     header = _header_row(head, reading)
     cells = [(column[header].as_py() or "") for column in head.columns]
     while not cells[-1].strip():
         cells.pop()
     body = head.slice(header + 1).columns[: len(cells)]
-    decimal = decimal_habit(pa.chunked_array([chunk for c in body for chunk in c.chunks], pa.string()), delimiter)
+    decimal = decimal_habit(
+        pa.chunked_array([chunk for c in body for chunk in c.chunks], pa.string()), dialect.delimiter
+    )
     fields = [
         pa.field(
             cell.strip() or f"unnamed_{index + 1}",
@@ -68,7 +78,9 @@ def find_layout(file: DataFile, reading: Reading) -> Layout:
         )
         for index, (cell, column) in enumerate(zip(cells, body, strict=True))
     ]
-    return Layout(delimiter, width, header + 1, pa.schema(fields), size / head.num_rows)
+    unpacked = file.size * (_USUAL_PACKING if infer_compression(file.name.lower()) else 1)
+    rows = head.num_rows if size < _HEAD_CHARACTERS else round(head.num_rows * max(1, unpacked / size))
+    return Layout(dialect, header + 1, pa.schema(fields), rows - header - 1)
 
 
 def read_delimited(
@@ -76,13 +88,13 @@ def read_delimited(
 ) -> Iterator[pa.Table]:
     named, row = len(layout.schema), -layout.first_row
     with _text_copy(file, reading, most_characters) as path, _explained():
-        for table in _rows(path, layout.delimiter, layout.width, batch_rows):
+        for table in _rows(path, layout.dialect, batch_rows):
             table, row = table.slice(min(max(0, -row), table.num_rows)), row + table.num_rows
             beyond = np.flatnonzero(_filled(table.columns[named:], table.num_rows))
             if len(beyond):
                 raise FileError(
                     f"row {row - table.num_rows + beyond[0] + 1:,} has more cells than the header's {named}. "
-                    f"Put quotes around cells that hold {layout.delimiter!r}, name every column, "
+                    f"Put quotes around cells that hold {layout.dialect.delimiter!r}, name every column, "
                     "or set delimiter or header_row under `reading:`."
                 )
             yield pa.Table.from_arrays(table.columns[:named], schema=layout.schema)
@@ -116,7 +128,10 @@ def _text_copy(file: DataFile, reading: Reading, most_characters: int | None) ->
 def _copy_text(source: IO[str], target: IO[str], most_characters: int | None) -> None:
     start = source.read(most_characters or _HEAD_CHARACTERS)
     if "\0" in start[:1000]:
-        raise UnicodeError
+        raise FileError(
+            "it holds NUL characters, which text does not. Save it as CSV in UTF-8, or if it is UTF-16, "
+            "say so with `reading: {encoding: utf-16-le}`."
+        )
     target.write(start)
     if most_characters is None:
         shutil.copyfileobj(source, target)
@@ -124,7 +139,7 @@ def _copy_text(source: IO[str], target: IO[str], most_characters: int | None) ->
     # Stop at the end of a row, which is the end of a line outside quotes.
     quotes = start.count('"')
     room = MAX_LINE_BYTES
-    for line in islice(iter(lambda: source.readline(room), ""), 10_000):
+    while line := source.readline(room):
         room -= target.write(line)
         quotes += line.count('"')
         if quotes % 2 == 0:
@@ -136,20 +151,29 @@ def _database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1, "temp_directory": ""})
 
 
-def _sniff(path: Path, delimiter: str | None) -> tuple[str, int]:
-    given = ", delim=$2" if delimiter else ""
-    query = f"select Delimiter, len(Columns) from sniff_csv($1, {_DIALECT}, all_varchar=true, null_padding=true{given})"
+def _sniff(path: Path, delimiter: str | None) -> Dialect:
+    """Only the dialect is taken from the sniffer: the rows it would skip can be data."""
+    given = [str(path), delimiter] if delimiter else [str(path)]
+    options = f"{_OPTIONS}, all_varchar=true" + (", delim=$2" if delimiter else "")
     with _database().cursor() as cursor:
-        return cursor.execute(query, [str(path), delimiter] if delimiter else [str(path)]).fetchall()[0]
+        query = f"select Delimiter, Quote, Escape, len(Columns) from sniff_csv($1, {options})"
+        delimiter, quote, escape, width = cursor.execute(query, given).fetchall()[0]
+    # Quotes may first appear late in a file, so they are expected, except in a TSV that shows them to be mere text.
+    if delimiter == "\t" and quote != '"' and b'"' in path.read_bytes():
+        return Dialect("\t", "", "", width)
+    return Dialect(str(delimiter), '"', "\\" if escape == "\\" else '"', width)
 
 
-def _rows(path: Path, delimiter: str, width: int, batch_rows: int) -> Iterator[pa.Table]:
+def _rows(path: Path, dialect: Dialect, batch_rows: int) -> Iterator[pa.Table]:
     """The rows that hold anything, in at least one table."""
-    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
-    options = f"{_DIALECT}, auto_detect=false, null_padding=true, parallel=false, columns={{{columns}}}"
+    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(dialect.width))
+    options = f"{_OPTIONS}, skip=0, auto_detect=false, parallel=false, columns={{{columns}}}"
     with _database().cursor() as cursor:
-        cursor.execute(f"from read_csv($1, delim=$2, {options})", [str(path), delimiter])
-        reader = cursor.to_arrow_reader(batch_rows)
+        rows = cursor.sql(
+            f"from read_csv($1, delim=$2, quote=$3, escape=$4, {options})",
+            params=[str(path), dialect.delimiter, dialect.quote, dialect.escape],
+        )
+        reader = rows.to_arrow_reader(batch_rows)
         empty = True
         for batch in reader:
             empty = False
@@ -177,7 +201,13 @@ def _header_row(head: pa.Table, reading: Reading) -> int:
         return reading.header_row - 1
     ends = (_filled([column], head.num_rows) * (index + 1) for index, column in enumerate(head.columns))
     reach = reduce(np.maximum, ends)
-    return int(np.argmax(reach > np.quantile(reach, 0.75, method="higher") / 2))
+    header = int(np.argmax(reach > np.quantile(reach, 0.5, method="higher") / 2))
+    if header and all(re.fullmatch(r"[-+\d.,]*", column[header].as_py() or "") for column in head.columns):
+        raise FileError(
+            "its first row is shorter than the rows of numbers below it. Name every column, "
+            "or set delimiter or header_row under `reading:`."
+        )
+    return header
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from mlpipe.limits import MAX_COLUMNS
 
 
 def folded(text: str) -> str:
-    """The same for texts that differ only in letter case, outer spaces or how accents are encoded."""
-    return unicodedata.normalize("NFC", text).strip().casefold()
+    """The same for texts that differ only in letter case, outer spaces or how the same characters are encoded."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def match_headers(headers: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:

@@ -20,11 +20,14 @@ TRUTHS = {
 _FLOAT = pa.float64()
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPELLINGS = {
-    mark: rf"^[+-]?(\d+|[1-9]\d{{0,2}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}})?([{mark}]\d*)?([eE][+-]?\d+)?$"
-    for mark, other in (".,", ",.")
+    ".": r"^[+-]?(\d+|[1-9]\d{0,2}([, ']\d{2,3})*[, ']\d{3})?(\.\d*)?([eE][+-]?\d+)?$",
+    ",": r"^[+-]?(\d+|[1-9]\d{0,2}([. ']\d{3})+)?(,\d*)?([eE][+-]?\d+)?$",
 }
 _PATTERNS = {mark: re.compile(spelling, re.ASCII) for mark, spelling in _SPELLINGS.items()}
-_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+_TYPOGRAPHY = str.maketrans(
+    {"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
+    | {chr(ord(mark) + 0xFEE0): mark for mark in "0123456789+-.,"}  # full-width forms
+)
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
 
 
@@ -76,10 +79,14 @@ def _floats(array: pa.Array, source: Source) -> Cast:
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         return pc.divide(array.cast(pa.int64()).cast(_FLOAT, safe=False), float(per_second)), None
     array = as_text(array)
-    if source.reading.decimal == "." or not (source.reading.decimal or source.habit(DECIMAL) in (",", "?")):
+    mark = source.reading.decimal or source.habit(DECIMAL) or "."
+    if mark == ".":
         with suppress(pa.ArrowInvalid):
             return array.cast(_FLOAT), None
-    return parse_each(array, source, lambda text: _parse(text, source), _FLOAT)
+    # Arrow reads the plain numbers, so that a few odd cells do not slow a whole column down.
+    simple = pc.match_substring_regex(array, r"^-?\d+$" if mark == "?" else rf"^-?\d+([{mark}]\d+)?$")
+    odd, bad = parse_each(pc.if_else(simple, None, array), source, lambda text: _parse(text, source), _FLOAT)
+    return pc.coalesce(pc.replace_substring(pc.if_else(simple, array, None), ",", ".").cast(_FLOAT), odd), bad
 
 
 def _parse(text: str, source: Source) -> Any:

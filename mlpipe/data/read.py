@@ -26,6 +26,7 @@ class Piece:
     first_row: int
     rows: int
     """Exact for Parquet, an estimate for CSV."""
+    width: int = 0
     row_groups: range = range(0)
 
 
@@ -35,11 +36,11 @@ def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
             from mlpipe.data.delimited import find_layout
 
             layout = find_layout(file, reading)
-            return [Piece(file, 0, 0, max(0, round(file.size / layout.row_bytes) - layout.first_row))]
+            return [Piece(file, 0, 0, layout.rows, layout.dialect.width)]
         if _is_blank(file):
             return [Piece(file, 0, 0, 0)]
         with open_parquet(file) as parquet:
-            return _runs(file, parquet.group_rows, parquet.batch_rows(_most_rows(parquet.width)))
+            return _runs(file, parquet.group_rows, parquet.width, parquet.batch_rows(_most_rows(parquet.width)))
 
 
 def read_piece(
@@ -53,7 +54,7 @@ def read_piece(
 
             layout = find_layout(file, reading)
             names, keys = _choose(layout.schema.names, file, columns)
-            for table in read_delimited(file, reading, layout, _most_rows(layout.width), most_characters):
+            for table in read_delimited(file, reading, layout, _most_rows(layout.dialect.width), most_characters):
                 yield _with_keys(table.select(names), keys)
         elif _is_blank(file):
             yield pa.table({})
@@ -123,15 +124,15 @@ def _most_rows(width: int) -> int:
     return max(1, min(PIECE_ROWS, PIECE_CELLS // max(width, 1)))
 
 
-def _runs(file: DataFile, group_rows: list[int], most: int) -> list[Piece]:
+def _runs(file: DataFile, group_rows: list[int], width: int, most: int) -> list[Piece]:
     pieces: list[Piece] = []
     start = first_row = rows = 0
     for group, size in enumerate(group_rows):
         if rows and size and rows + size > most * 1.1:
-            pieces.append(Piece(file, len(pieces), first_row, rows, range(start, group)))
+            pieces.append(Piece(file, len(pieces), first_row, rows, width, range(start, group)))
             start, first_row, rows = group, first_row + rows, 0
         rows += size
-    return [*pieces, Piece(file, len(pieces), first_row, rows, range(start, len(group_rows)))]
+    return [*pieces, Piece(file, len(pieces), first_row, rows, width, range(start, len(group_rows)))]
 
 
 def _keys(stored: list[str], file: DataFile) -> dict[str, str | None]:

@@ -33,7 +33,7 @@ def write_batches(out: str) -> Iterator[Callable[[pa.Table], None]]:
     ending = _ENDING.search(out)
     if not ending:
         raise InputError(f"{without_secrets(out)} must end in .parquet, .csv, .tsv, .csv.gz or .tsv.gz. Rename it.")
-    with _atomic(out) as file, ExitStack() as stack:
+    with atomic_file(out) as file, ExitStack() as stack:
         sink = stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0)) if ending[2] else file
         writers: list[Any] = []
 
@@ -49,10 +49,13 @@ def write_batches(out: str) -> Iterator[Callable[[pa.Table], None]]:
 
 
 def common_schema(files: Iterable[DataFile], reading: Reading) -> pa.Schema:
-    """Every column of any of the files, in a type that holds all their values: text, if nothing narrower does."""
+    return merged_schema(file_schema(file, reading) for file in files)
+
+
+def merged_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """Every column of any of the schemas, in a type that holds all their values: text, if nothing narrower does."""
     kinds: dict[str, pa.DataType] = {}
-    for file in files:
-        schema = file_schema(file, reading)
+    for schema in schemas:
         known = {position: name for name, position in match_headers(schema.names, kinds).items()}
         for position, field in enumerate(schema):
             name = known.get(position, field.name)
@@ -136,7 +139,8 @@ def _writer(sink: Any, schema: pa.Schema, text_format: str) -> Any:
 
 
 @contextmanager
-def _atomic(out: str) -> Iterator[IO[bytes]]:
+def atomic_file(out: str) -> Iterator[IO[bytes]]:
+    """A file that appears at `out` only once it is whole."""
     fs, path = filesystem(out)
     if fs.isdir(path):
         raise InputError(f"{without_secrets(out)} is a folder. Name a file to write.")

@@ -1,0 +1,185 @@
+"""Draft a contract from data: every decision, with its reason."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from mlpipe.contract import rules
+from mlpipe.contract.columns import Reading
+from mlpipe.contract.infer import Drafted, infer_type
+from mlpipe.contract.leaks import find_leak
+from mlpipe.contract.roles import draft_group, draft_time, is_likely_group, why_useless
+from mlpipe.contract.sample import Sample, take_sample, whole_column
+from mlpipe.contract.target import FEWEST_ROWS, TASKS, draft_amount, draft_classes, infer_task, labelled_rows
+from mlpipe.data.headers import match_headers
+from mlpipe.errors import FileError, InputError, listed, nearest
+from mlpipe.settings import Scalar
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user said about the data."""
+
+    task: str | None = None
+    target: str | None = None
+    positive: Scalar | None = None
+    groups: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    id: str | None = None
+    time: str | None = None
+    reading: Reading = field(default_factory=Reading)
+
+
+@dataclass
+class Draft:
+    reading: Reading
+    columns: dict[str, Drafted] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The contract's top-level keys."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """By top-level key."""
+    groups: list[str | dict[str, Any]] = field(default_factory=list)
+    likely_groups: list[str | dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def draft_contract(location: str, request: Request) -> Draft:
+    _check_task(request)
+    sample = take_sample(location, request.reading)
+    if sample.rows < FEWEST_ROWS:
+        problem = sample.skipped[0] if sample.skipped else f"the data has only {sample.rows} rows."
+        raise InputError(f"{problem} Training and testing need at least {FEWEST_ROWS} rows, and an audit hundreds.")
+    request = _with_exact_names(request, sample.table.column_names)
+    draft = Draft(request.reading, notes=_about(sample))
+    _draft_types(draft, sample, request)
+    _draft_task(draft, request, None if sample.is_whole else location)
+    _draft_roles(draft, request)
+    taken = {request.target, request.id, request.time, *request.groups, *request.ignore}
+    for column in (column for name, column in draft.columns.items() if name not in taken):
+        _draft_feature(draft, column, sample)
+    if not any(name not in taken and "feature" not in column.settings for name, column in draft.columns.items()):
+        draft.notes.append("No column is left to learn from. Set feature: true on one, or add columns to the data.")
+    return draft
+
+
+def _check_task(request: Request) -> None:
+    if request.task is not None and request.task not in TASKS:
+        raise InputError(f"there is no task {request.task!r}. {nearest(request.task, TASKS)}")
+    needs = TASKS[request.task or "classification"]
+    if request.target is not None and not needs.target:
+        raise InputError(f"{request.task} has no target. Leave out --target; --ignore keeps a column out of it.")
+    if request.positive is not None and (needs.target != "label" or request.target is None):
+        raise InputError("--positive names one of a target's two classes. Leave it out, or give such a --target.")
+
+
+def _with_exact_names(request: Request, headers: list[str]) -> Request:
+    def exact(name: str) -> str:
+        found = match_headers(headers, [name])
+        if not found:
+            raise InputError(f"the data has no column {name!r}. {nearest(name, headers)}")
+        return headers[found[name]]
+
+    if request.target is None and TASKS[request.task or "classification"].needs_target:
+        raise InputError(f"name the column to predict with --target. The columns are: {listed(headers, 30)}.")
+    target, id_, time = (None if name is None else exact(name) for name in (request.target, request.id, request.time))
+    groups, ignore = (tuple(dict.fromkeys(map(exact, names))) for names in (request.groups, request.ignore))
+    # A group is no feature anyway, so ignoring it as well is no conflict.
+    ignore = tuple(name for name in ignore if name not in (*groups, id_, time))
+    _refuse_two_jobs([target, id_, time, *groups, *ignore])
+    return Request(request.task, target, request.positive, groups, ignore, id_, time, request.reading)
+
+
+def _refuse_two_jobs(names: Iterable[str | None]) -> None:
+    seen = set()
+    for name in names:
+        if name is not None and name in seen:
+            raise InputError(f"{name!r} is named for two of --target, --id, --time, --group and --ignore. Choose one.")
+        seen.add(name)
+
+
+def _about(sample: Sample) -> list[str]:
+    seen = f"{sample.table.num_rows:,} rows"
+    source = f"all {seen}" if sample.is_whole else f"a sample of {seen} out of about {sample.rows:,}"
+    skipped = [f"Not used: {reason}" for reason in sample.skipped[:5]]
+    return [f"Drafted from {source}.", *skipped]
+
+
+def _draft_types(draft: Draft, sample: Sample, request: Request) -> None:
+    for name in sample.table.column_names:
+        column = Drafted(name, sample.table.select([name]), request.reading)
+        try:
+            usable = infer_type(column)
+        except FileError:
+            if name not in (*request.ignore, request.id):
+                raise
+            continue  # what is ambiguous in a column that nobody learns from need not be settled
+        if usable:
+            draft.columns[name] = column
+        elif name in (request.target, request.id, request.time, *request.groups):
+            raise InputError(f"{name!r} is a nested column. Flatten it to one value in each row, or name another.")
+        else:
+            draft.notes.append(f"Left out {name!r}: a nested column. Flatten it to use it.")
+
+
+def _draft_task(draft: Draft, request: Request, unsampled: str | None) -> None:
+    if request.target is None:
+        draft.settings["task"] = request.task
+        return
+    target = draft.columns[request.target]
+    task, draft.reasons["task"] = (request.task, "") if request.task else infer_task(target, request.positive)
+    draft.settings |= {"task": task, "target": target.name}
+    if TASKS[task].target == "number":
+        draft_amount(target)
+        rules.bound(target)
+        target.remarks.insert(0, "the target")
+    else:
+        all_rows = partial(whole_column, unsampled, request.reading, target.name) if unsampled else None
+        target.remarks.clear()
+        positive, reason = draft_classes(target, request.positive, all_rows)
+        if positive is not None:
+            draft.settings["positive"], draft.reasons["positive"] = positive, reason
+    if target.cells.null_count:
+        target.remarks.append(f"{target.cells.null_count:,} rows without it are set aside")
+
+
+def _draft_roles(draft: Draft, request: Request) -> None:
+    for name in request.groups:
+        draft.groups.append(draft_group(draft.columns[name]))
+        rules.bound(draft.columns[name])
+        rules.require(draft.columns[name])
+    if request.id is not None:
+        draft.settings["id"] = request.id
+        if column := draft.columns.get(request.id):
+            column.retype(type="category")
+            column.remarks = ["the id: its rows stay on one side of every split"]
+            rules.require(column)
+    if request.time is not None:
+        draft.settings["time"] = request.time
+        draft_time(draft.columns[request.time])
+        rules.require(draft.columns[request.time])
+    for name in draft.columns.keys() & request.ignore:
+        draft.columns[name].switch_off("ignored, as asked")
+
+
+def _draft_feature(draft: Draft, column: Drafted, sample: Sample) -> None:
+    if reason := why_useless(column, sample.rows):
+        if column.type in ("number", "integer") and column.distinct < 2:
+            column.settings["type"] = "number"
+        column.remarks.clear()
+        column.switch_off(reason)
+        return
+    if "target" in draft.settings and TASKS[draft.settings["task"]].finds_leaks:
+        target = draft.columns[draft.settings["target"]]
+        known = labelled_rows(target)
+        finding = find_leak(column.cells.filter(known), target.cells.filter(known), target.type == "label")
+        if finding and finding.is_leak:
+            column.switch_off(finding.reason)
+            return
+        column.remarks += [finding.reason] if finding else []
+    if is_likely_group(column):
+        draft.likely_groups.append(draft_group(Drafted(column.name, column.raw, column.reading, dict(column.settings))))
+    elif column.name not in sample.partition_keys:
+        rules.close(column)
+    rules.bound(column)
+    rules.require(column)
