@@ -90,7 +90,8 @@ def _averages(classes: list[dict[str, Any]], size: int) -> dict[str, float | Non
 
 def _comparison_figures(judged: Judged) -> dict[str, list[Any]]:
     """Gaps are the group's value minus that of the rows it is compared with; error ratios are its over theirs."""
-    figures = {}
+    verdicts = np.max([check.verdicts for check in judged.checks], axis=0)
+    figures: dict[str, list[Any]] = {"verdict": [VERDICTS[each] for each in verdicts.ravel()]}
     limits = {check.comparison.name: check.limit for check in judged.checks}
     for each in (each for each in judged.comparisons if not each.reverse):
         value, low, high = each.shortfall

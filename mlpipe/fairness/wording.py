@@ -39,7 +39,6 @@ def verdict_sentence(
 
 
 def _worst(failures: Sequence[Entry]) -> str:
-    # A gap in a large group says more than a wider one in a small group, but the widest is what people ask for.
     rest = list(dict.fromkeys(failure["name"] for failure in failures if failure["name"] != failures[0]["name"]))
     return f"{failures[0]['text']}." + (f" Also failing: {listed(rest, 3)}." if rest else "")
 

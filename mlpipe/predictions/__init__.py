@@ -1,0 +1,1 @@
+"""Anyone's predictions, from a file or a frame, made ready for the audit."""

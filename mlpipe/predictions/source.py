@@ -1,0 +1,70 @@
+"""The table of predictions, read in bounded batches as often as needed."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mlpipe.contract.columns import Column, Reading
+from mlpipe.data.cast import conform
+from mlpipe.data.headers import folded, match_headers
+from mlpipe.data.read import PIECE_ROWS, column_names, data_files, naming, plan_pieces, read_piece, table_from_frame
+from mlpipe.errors import FileError, InputError, nearest
+
+
+class Source:
+    def __init__(self, data: pd.DataFrame | str | os.PathLike, columns: Mapping[str, Column], reading: Reading) -> None:
+        if not isinstance(data, pd.DataFrame | str | os.PathLike):
+            raise InputError(f"the data is a {type(data).__name__}. Pass a pandas DataFrame, or the path of a file.")
+        self.columns, self.reading = columns, reading
+        self._table = table_from_frame(data) if isinstance(data, pd.DataFrame) else None
+        self._files = [] if isinstance(data, pd.DataFrame) else data_files(os.fspath(data))
+        self.is_text = any(file.is_delimited for file in self._files)
+        self.other_columns: list[str] = []
+        """The columns that the audit has no job for."""
+        if self._table is not None:
+            self._take_note(self._table.column_names)
+        for file in self._files:
+            with naming(file):
+                self._take_note(column_names(file, reading))
+
+    def batches(self, *, everything: bool = False) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """Each batch as it was read, and the audit's columns of it in their types."""
+        if self._table is not None:
+            for start in range(0, self._table.num_rows, PIECE_ROWS):
+                yield self._conformed(self._table.slice(start, PIECE_ROWS), start)
+        wanted = [*self.columns, *(self.other_columns if everything else ())]
+        for file in self._files:
+            start = 0
+            with naming(file):
+                for piece in plan_pieces(file, self.reading):
+                    for table in read_piece(piece, self.reading, wanted):
+                        if table.num_rows:
+                            yield self._conformed(table, start)
+                        start += table.num_rows
+
+    def _take_note(self, headers: list[str]) -> None:
+        found = match_headers(headers, self.columns)
+        for name in self.columns:
+            if headers and name not in found:
+                raise FileError(f"there is no column {name!r}. {nearest(name, headers)}")
+        # Two columns of one name cannot be told apart, which is no reason to refuse columns that have no job.
+        counts, known = Counter(map(folded, headers)), set(map(folded, [*self.columns, *self.other_columns]))
+        self.other_columns += [name for name in headers if counts[folded(name)] == 1 and folded(name) not in known]
+
+    def _conformed(self, table: pa.Table, start: int) -> tuple[pa.Table, pa.Table]:
+        conformed = conform(table, self.columns, self.reading)
+        for name, cells in conformed.unreadable.items():
+            kind = "finite number" if self.columns[name].type == "number" else "single value"
+            raise FileError(
+                f"row {start + np.argmax(cells) + 1:,} of column {name!r} is not a {kind}. Correct the column or, "
+                "if that cell means that the value is missing, name it with --missing-value."
+            )
+        return table, conformed.table
+
+
+def raw_column(table: pa.Table, name: str) -> pa.ChunkedArray:
+    return table.column(match_headers(table.column_names, [name])[name])

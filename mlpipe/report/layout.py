@@ -1,0 +1,83 @@
+"""How the terminal and the HTML report arrange and spell an audit's JSON."""
+
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any, NamedTuple
+
+Entry = Mapping[str, Any]
+
+_WORST_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2}
+_RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
+HEADLINES = {"binary": _RATES, "classes": _RATES, "errors": {"bias": "Mean error", "mae": "MAE", "rmse": "RMSE"}}
+"""By kind of audit, the measures that its main table shows."""
+
+
+class Section(NamedTuple):
+    columns: list[str]
+    groups: list[Entry]
+    hidden: int
+    """How many more groups there are, none with a worse verdict than those shown."""
+
+    @property
+    def title(self) -> str:
+        return " and ".join(self.columns)
+
+
+def sections(audit: Entry, most: int, most_intersections: int) -> list[Section]:
+    """The groups by column or pair of columns. With several classes, each carries its weakest class's figures."""
+    found = []
+    for columns, members in groupby(audit["groups"], lambda group: list(group["where"])):
+        groups, room = list(members), most if len(columns) == 1 else most_intersections
+        ranked = sorted(range(len(groups)), key=lambda i: (_WORST_FIRST[groups[i]["verdict"]], -groups[i]["n"]))
+        shown = [with_weakest_class(groups[i]) for i in sorted(ranked[:room])]
+        found.append(Section(columns, shown, len(groups) - len(shown)))
+    return found
+
+
+def with_weakest_class(group: Entry) -> Entry:
+    def weakness(part: Entry) -> tuple[int, float]:
+        if "verdict" not in part:
+            return 0, part["sensitivity"]["value"] if part["sensitivity"] else 2
+        gaps = [part[name]["value"] for name in ("sensitivity_gap", "specificity_gap") if part[name]]
+        return (0 if part["verdict"] == "fail" else 1), min(gaps, default=2)
+
+    return {**min(group["classes"], key=weakness), **group} if "classes" in group else group
+
+
+def short_name(group: Entry) -> str:
+    """A group's name under a heading that names its columns."""
+    labels = ("(missing)" if label is None else label or '""' for label in group["where"].values())
+    return " · ".join(labels) or "Everyone"
+
+
+def status(group: Entry) -> str:
+    if group.get("reference") and group["verdict"] == "pass":
+        return "reference"
+    return "waived" if group.get("waiver") and group["verdict"] == "fail" else group.get("verdict", "")
+
+
+def amount(value: float | None, digits: int = 3) -> str:
+    """A number of any size, briefly.
+
+    >>> [amount(value) for value in (0.012345, -12.345, 123456.7, None)]
+    ['0.0123', '-12.3', '123,457', '?']
+    """
+    if value is None:
+        return "?"
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+def percent(value: float | None, digits: int = 0) -> str:
+    return "?" if value is None else f"{value:.{digits}%}"
+
+
+def slice_text(found: Entry, kind: str) -> str:
+    """How a weak slice compares with the other rows."""
+    if "inside" not in found:
+        return ""
+    measure = "AUC" if found["metric"] == "roc_auc" else "mean absolute error" if kind == "errors" else "mean loss"
+    return f"{measure} {amount(found['inside'])} against {amount(found['outside'])} elsewhere"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,45 @@
+"""Render the templates. Every value is escaped, and a page fetches nothing."""
+
+import os
+import uuid
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mlpipe import __version__
+from mlpipe.fairness.wording import needs_text
+from mlpipe.report import layout, plots
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def save_page(html: str, path: str | os.PathLike) -> None:
+    """The whole page or nothing."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_text(html, encoding="utf-8")
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("mlpipe.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(layout=layout, plots=plots, version=__version__)
+    environment.filters.update(
+        amount=layout.amount, percent=layout.percent, capital=layout.capital, needs=needs_text, thousands="{:,}".format
+    )
+    return environment

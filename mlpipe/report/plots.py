@@ -1,0 +1,54 @@
+"""The arithmetic behind the SVG plots. The drawing is in templates/plots.html, where text is escaped."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from mlpipe.report.layout import Entry
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b5b95", "#8c6d31")
+"""Told apart also with the common kinds of colour blindness."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    ticks: list[float]
+
+    def at(self, value: float) -> float:
+        """How far along the axis, from 0 to 100."""
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(100 * min(max(share, 0), 1), 2)
+
+
+def axis(values: Iterable[float]) -> Axis:
+    """Round ticks that span the values.
+
+    >>> axis([0.12, 0.83]).ticks
+    [0.0, 0.2, 0.4, 0.6, 0.8, 1.0]
+    """
+    known = list(values) or [0, 1]
+    low, high = min(known), max(known)
+    span = max(high - low, 1e-3 * abs(high)) or 1
+    power = 10.0 ** math.floor(math.log10(span / 5))
+    step = next(size * power for size in (1, 2, 5, 10) if span / (size * power) <= 5)
+    first = math.floor(low / step + 1e-9)
+    last = max(math.ceil(high / step - 1e-9), first + 1)
+    return Axis([float(f"{index * step:.10g}") for index in range(first, last + 1)])
+
+
+def interval_axis(groups: Sequence[Entry], measure: str, are_rates: bool) -> Axis:
+    """One tiny group's interval must not squeeze all other amounts into a dot, so it may run off the axis."""
+    entries = [(group[measure], group["n"]) for group in groups if group[measure]]
+    ends = [entry[end] for entry, rows in entries for end in ("low", "high") if are_rates or rows >= 10]
+    return axis(value for value in [*ends, *(entry["value"] for entry, _ in entries)] if value is not None)
+
+
+def largest(groups: Sequence[Entry], curve: str) -> list[tuple[Entry, str]]:
+    """As many groups as there are colours, each with its colour, of those that have this curve."""
+    ranked = sorted(groups, key=lambda group: -group["n"])
+    return [(group, colour) for group, colour in zip(ranked, COLOURS, strict=False) if group.get(curve)]
+
+
+def calibration_axis(groups: Sequence[tuple[Entry, str]]) -> Axis:
+    points = [point for group, _ in groups for point in group["calibration_curve"]]
+    return axis([0, *(point[key] for point in points for key in ("predicted", "value"))])
