@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -33,11 +32,11 @@ class Constraint:
     limit: float
     error: float
     """The standard error of the shortfall."""
-    noise: float
-    """The shortfall up to which there is no telling it from chance, and so no aiming."""
+    least: float
+    """No aim is tighter than this, which keeps the repair from chasing noise in small groups."""
 
     def aim(self, margin: float) -> float:
-        return max(self.limit - margin * self.error, LEAST_AIM * self.limit, self.noise)
+        return max(self.limit - margin * self.error, self.least)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class _Contrast:
     even: float
     limit: float
     error: float
-    noise: float
+    least: float
     urgency: float
 
 
@@ -86,7 +85,9 @@ def floor_constraints(point: OperatingPoint, actual: np.ndarray) -> list[Constra
     cases = actual == on_positives
     rate = rate_to_show(floor, int(cases.sum()))
     selected = rate if on_positives else 1 - rate
-    at_most = Constraint(0, on_positives, cases, cases / cases.sum(), -selected, 0, 0, 0)
+    at_most = Constraint(
+        0, on_positives, cases, cases / cases.sum(), -selected, limit=0, error=0.2 / np.sqrt(cases.sum()), least=0
+    )
     return [at_most, replace(at_most, slopes=-at_most.slopes, constant=selected)]
 
 
@@ -98,23 +99,47 @@ def _contrasts(judged: Judged, check: Check) -> Iterator[_Contrast]:
         return  # a shift cannot make errors less spread out
     failed = check.verdicts == FAIL
     enough = failed | (np.minimum(own.effective, other.effective) >= FEWEST_CASES)
-    # About the largest of so many standard normal draws.
-    chance = np.sqrt(2 * np.log(2 * max(2, enough.sum())))
-    for group, output in np.argwhere(enough):
-        if group == judged.reference:
-            continue
-        sides = [(side.value[group, output], side.effective[group, output]) for side in (own, other)]
-        spread = np.fmax(own.spread[group, output], other.spread[group, output])
-        make = partial(_Contrast, judged, check, group, output)
-        for sign in (1, -1) if is_mean else (-1 if compared.reverse else 1,):
-            (worse, worse_cases), (better, better_cases) = sides[::sign]
-            gap = worse - better if is_mean else better - worse
-            ratio = check.limit if compared.is_ratio else 1
-            error = float(np.sqrt(spread / worse_cases + ratio**2 * spread / better_cases))
-            limit = (ratio - 1) * (1 - better) if compared.is_ratio else check.limit * compared.unit
-            chance_gap = chance * np.sqrt(spread / worse_cases + spread / better_cases)
-            noise = 0 if failed[group, output] or gap > chance_gap else chance_gap
-            yield make(sign, limit * compared.is_ratio, limit, error, noise, (gap - limit / 2) / max(error, 1e-9))
+    if judged.reference is not None:
+        enough[judged.reference] = False
+    if not enough.any():
+        return
+    spread = np.fmax(np.fmax(own.spread, other.spread)[enough], 1e-12 * compared.unit**2)
+    for sign in (1, -1) if is_mean else (-1 if compared.reverse else 1,):
+        worse, better = (own, other)[::sign]
+        gap = (worse.value - better.value)[enough] * (1 if is_mean else -1)
+        variances = spread / worse.effective[enough], spread / better.effective[enough]
+        ratio = check.limit if compared.is_ratio else 1
+        error = np.sqrt(variances[0] + ratio**2 * variances[1])
+        limit = np.full(len(gap), check.limit * compared.unit)
+        if compared.is_ratio:
+            limit = (ratio - 1) * (1 - better.value[enough])
+        variance = variances[0] + variances[1]
+        least = _beyond_chance(_unexplained(gap, variance, judged, enough), variance, LEAST_AIM * limit)
+        least = np.where(failed[enough], np.minimum(least, limit / 2), least)
+        columns = (limit * compared.is_ratio, limit, error, least, (gap - np.maximum(least, limit / 2)) / error)
+        for (group, output), *figures in zip(np.argwhere(enough), *columns, strict=True):
+            yield _Contrast(judged, check, group, output, sign, *figures)
+
+
+def _unexplained(gap: np.ndarray, variance: np.ndarray, judged: Judged, kept: np.ndarray) -> np.ndarray:
+    """Intersections' gaps, less what they owe to the coarser of their columns, whose own constraints see to that."""
+    if len(judged.family.columns) < 2:
+        return gap
+    coarser = min(zip(*judged.family.labels, strict=True), key=lambda labels: len(set(labels)))
+    groups, outputs = np.nonzero(kept)
+    cells = pd.factorize(pd.Series(coarser), use_na_sentinel=False)[0][groups] * kept.shape[1] + outputs
+    return gap - np.bincount(cells, gap / variance)[cells] / np.bincount(cells, 1 / variance)[cells]
+
+
+def _beyond_chance(gap: np.ndarray, variance: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """How large each group's gap must look for its likely real part to be `real` (empirical Bayes).
+
+    If the family's groups differ no more than chance would make them, only a gap that stands out from all is believed.
+    """
+    between = np.average(gap**2 - variance, weights=(variance + np.median(variance)) ** -2)
+    stands_out = np.sqrt(2 * np.log(4 * len(gap)) * variance)
+    shrunk = real * (1 + variance / between) if between > 0 else np.inf
+    return np.where(gap > stands_out, real, np.maximum(real, np.minimum(shrunk, stands_out)))
 
 
 def _on_rows(contrast: _Contrast, audit: Audit, grouping: Grouping, outcome: np.ndarray) -> Constraint | None:
@@ -136,5 +161,5 @@ def _on_rows(contrast: _Contrast, audit: Audit, grouping: Grouping, outcome: np.
         slopes, constant = weights, weights @ outcome
     else:
         slopes, constant = (-weights, weights.sum()) if on_positives else (weights, 0)
-    limits = contrast.limit, contrast.error, contrast.noise
+    limits = contrast.limit, contrast.error, contrast.least
     return Constraint(contrast.output, on_positives, cases, slopes, constant + contrast.even, *limits)

@@ -13,14 +13,14 @@ from scipy.special import expit, softmax
 
 from mlpipe.fairness.repair_constraints import Constraint
 
-MARGINS = (2.5, 1.5, 0.75, 0.0)
+MARGINS = (2.5, 1.75, 1.0)
 """How many standard errors inside each limit the successive rules aim."""
 STEPS = 40
 BLUR = 0.03
 """While tuning, scores this near the boundary count in part, which makes the shortfalls smooth."""
 WIDE_BLUR = 0.1
 LONGEST_STEP = 0.15
-GIVE = 0.002
+GIVE = 0.008
 """Lets a constraint that the features can hardly move stay unmet, so that it does not wreck the predictions."""
 MOST_CURVATURE_ROWS = 5_000
 
@@ -56,7 +56,7 @@ class _Solver:
         self.sides = np.array([0 if each.on_positives else 1 for each in constraints])
         self.slopes = np.array([each.slopes for each in constraints])
         self.constants = np.array([each.constant for each in constraints])
-        self.tolerance = np.array([max(0.05 * each.error, 1e-3 * each.limit, 2e-4) for each in constraints])
+        self.tolerance = np.array([max(0.05 * each.error, 1e-3 * each.limit) for each in constraints])
         self.directions = self._directions()
         self.charges = self.directions @ problem.features.T
         self.scale, self.base = np.ones(self.rows), np.zeros((1, self.rows))
@@ -69,7 +69,7 @@ class _Solver:
                 self.base = chance - cut
         self.give = GIVE * np.array([self.rows * (each.slopes**2).sum() for each in constraints])
         if problem.probability is None:
-            self.give /= 10
+            self.give /= 40
 
     def _directions(self) -> np.ndarray:
         """Each constraint's slopes, regressed on the features among the rows that it counts."""

@@ -20,6 +20,7 @@ MOST_WORK = 20_000_000
 """Rows times features times trees per round."""
 ROUNDS = 50
 PARAMS = {"learning_rate": 0.15, "num_leaves": 15, "max_bin": 63, "min_data_in_leaf": 30, "lambda_l2": 10}
+PARAMS |= {"min_gain_to_split": 8}  # groups that the features say nothing about get next to no trees
 
 
 @stored
