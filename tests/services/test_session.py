@@ -12,10 +12,10 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from mlpipe.flows.connection import connected
 from servers import alive, eventually, listening_hosts
 
 from mlpipe.errors import InputError, ServiceError
-from mlpipe.flows.connection import connected
 from mlpipe.offline import stay_offline
 from mlpipe.services.child import Child, listen
 from mlpipe.services.dask_client import connect

@@ -1,0 +1,42 @@
+import argparse
+import contextlib
+import signal
+import sys
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("contracts", nargs="+", metavar="CONTRACT", help="contracts in one folder")
+    for server, port in (("prefect", 4200), ("mlflow", 5000), ("dashboard", 8787)):
+        parser.add_argument(
+            f"--{server}-port", type=int, default=port, metavar="PORT", help=f"default {port}; 0 takes any free port"
+        )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="join this Dask scheduler instead of starting a cluster")
+    parser.add_argument("--workers", type=int, metavar="N", help="worker processes; default one per core")
+    parser.add_argument("--memory-limit", metavar="SIZE", help="per worker, such as 2GB")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from mlpipe.commands.up import up
+
+    # SIGINT is set too because a shell starts background jobs with it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    options = {name: value for name, value in vars(arguments).items() if name not in ("command", "contracts")}
+    print("Starting the servers...", file=sys.stderr)
+    with contextlib.suppress(KeyboardInterrupt), up(*arguments.contracts, **options) as serving:
+        lines = [
+            f"Prefect UI      {serving.prefect}",
+            f"MLflow UI       {serving.mlflow}",
+            f"Dask dashboard  {serving.dashboard}",
+            f"Logs            {serving.logs}",
+            "",
+            *(f"Serving train/{name}, retrain/{name} and score/{name}." for name in serving.names),
+            "To train now:",
+            *(f"  {serving.command(name)}" for name in serving.names),
+            "",
+            "Ctrl-C stops everything.",
+        ]
+        print("\n".join(lines), flush=True)
+        serving.wait()
+    print("Stopped.", file=sys.stderr)
+    return 0
