@@ -101,7 +101,7 @@ def _contrasts(judged: Judged, check: Check) -> Iterator[_Contrast]:
     enough = failed | (np.minimum(own.effective, other.effective) >= FEWEST_CASES)
     if judged.reference is not None:
         enough[judged.reference] = False
-    if not enough.any():
+    if not (enough.any() and compared.unit > 0):
         return
     spread = np.fmax(np.fmax(own.spread, other.spread)[enough], 1e-12 * compared.unit**2)
     for sign in (1, -1) if is_mean else (-1 if compared.reverse else 1,):

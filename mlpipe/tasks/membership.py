@@ -48,7 +48,7 @@ class Membership:
         return np.hstack([self._chances(_with_label(x, np.full(len(x), label))) for label in (0, 1)])
 
     def _chances(self, x: np.ndarray) -> np.ndarray:
-        own = {}
+        own: dict[tuple[str, str | None], np.ndarray] = {}
         for column, labels in self.layout.labels.items():
             raw = margins(self.models[column], x)
             chances = expit(raw * [-1, 1]) if raw.shape[1] == 1 else softmax(raw, axis=1)
