@@ -58,7 +58,7 @@ class Column(Settings):
     """Whether models learn from it. By default they do, unless it is a group or has another role."""
     format: DateFormat | None = None
     """How dates in text are spelled, such as %d/%m/%Y."""
-    size: int | None = Field(None, ge=1, le=MAX_VECTOR_SIZE)
+    size: int | None = Field(default=None, ge=1, le=MAX_VECTOR_SIZE)
     """A vector's length."""
 
     @model_validator(mode="after")
@@ -85,5 +85,5 @@ class Reading(Settings):
     """The decimal mark; the other one sets off thousands."""
     delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
-    header_row: int | None = Field(None, ge=1)
+    header_row: int | None = Field(default=None, ge=1)
     """Which row names the columns, counting from 1 and leaving out empty rows."""

@@ -48,7 +48,8 @@ def draft_contract(location: str, request: Request) -> Draft:
     _check_task(request)
     sample = take_sample(location, request.reading)
     if sample.rows < FEWEST_ROWS:
-        problem = sample.skipped[0] if sample.skipped else f"the data has only {sample.rows} rows."
+        amount = f"only {sample.rows}" if sample.rows else "no"
+        problem = sample.skipped[0] if sample.skipped else f"the data has {amount} rows."
         raise InputError(f"{problem} Training and testing need at least {FEWEST_ROWS} rows, and an audit hundreds.")
     request = _with_exact_names(request, sample.table.column_names)
     draft = Draft(request.reading, notes=_about(sample))

@@ -176,7 +176,7 @@ def _may_be(column: Drafted, texts: pa.Array, settings: dict[str, Any], least: f
     formats = [column.reading.date_format] if column.reading.date_format else [DAY_FIRST, "%m/%d/%Y"]
     bad = np.ones(len(trial), bool)
     for mark, spelling in zip(".,", formats * 2, strict=False):
-        reading = Reading(decimal=column.reading.decimal or mark, date_format=spelling)
+        reading = column.reading.model_copy(update={"decimal": column.reading.decimal or mark, "date_format": spelling})
         cells = trial if column.reading.date_format else _with_centuries(trial)
         bad &= conform(cells, {"cells": Column(**settings)}, reading).unreadable.get("cells", False)
     return bad.mean() <= 1 - least

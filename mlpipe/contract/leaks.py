@@ -91,14 +91,12 @@ def _marks_a_class(flag: np.ndarray, classes: np.ndarray) -> bool:
 
 
 def _is_implied(flag: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether the flag nearly copies a two-class target, and one class is all on one side of it."""
     if _agreement(flag, classes == 1) < 0.75:
         return False
-    base = classes.mean()
-    for side in (classes[flag], classes[~flag]):
-        # With few rows, an honest test may have no exception by luck.
-        if len(side) >= 200 and min(side.mean() / base, (1 - side.mean()) / (1 - base)) <= 0.002:
-            return True
-    return False
+    # With few rows in a class, an honest test may make no mistake on them by luck.
+    flags = (flag[classes == 0], flag[classes == 1])
+    return any(len(side) >= 100 and min(side.mean(), 1 - side.mean()) <= 0.002 for side in flags)
 
 
 def _agreement(one: np.ndarray, other: np.ndarray) -> float:

@@ -37,7 +37,7 @@ def bound(column: Drafted) -> None:
         return
     reach = max(high - low, -low, high) * _headroom(values)
     if (values == np.floor(values)).all():
-        reach = max(reach, 50)  # months 1 and 2 say nothing about month 12
+        reach = max(reach, 100)  # months 1 and 2 say nothing about month 12
     signed = low < 0 or _SIGNED_WORDS.intersection(column.words)
     column.settings["minimum"] = -_round_up(reach - min(low, 0)) if signed else 0
     if not (column.distinct > 20 and (np.diff(values) >= 0).all()):  # a running total has no ceiling

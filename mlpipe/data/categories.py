@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from mlpipe.data.cells import Cast, Source, as_text, distinct, is_number
+from mlpipe.data.cells import Cast, Source, as_text, distinct, is_number, is_text
 from mlpipe.data.headers import folded
 
 CATEGORY = pa.dictionary(pa.int32(), pa.string())
@@ -53,10 +54,10 @@ def loose_text(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def listed_spellings(texts: tuple[str, ...]) -> dict[str, str]:
-    """From each listed text, and from each loose form that only one of them has, to that text."""
+def _by_loose_text(texts: tuple[str, ...]) -> dict[str, str]:
+    """The listed texts, but for those that a loose spelling could not tell apart."""
     counts = Counter(map(loose_text, set(texts)))
-    return {loose_text(text): text for text in texts if counts[loose_text(text)] == 1} | {t: t for t in texts}
+    return {loose_text(text): text for text in texts if counts[loose_text(text)] == 1}
 
 
 def listed_texts(values: Iterable[Any] | None) -> tuple[str, ...]:
@@ -65,14 +66,25 @@ def listed_texts(values: Iterable[Any] | None) -> tuple[str, ...]:
 
 def cast_category(array: pa.Array, source: Source) -> Cast:
     if not source.column.values:
-        return encode(array, source, lambda text: text), None
+        clean = None if source.markers or len(array) < 1000 else _already_clean(array)
+        return encode(array, source, lambda text: text) if clean is None else clean, None
     texts = listed_texts(source.column.values)
-    return encode(array, source, lambda text: text if text in texts else as_listed(text, texts)), None
+    return encode(array, source, lambda text: as_listed(text, texts)), None
+
+
+def _already_clean(array: pa.Array) -> pa.Array | None:
+    """The column encoded by Arrow alone, if no cell needs respelling. Ids have too many values for Python."""
+    if not (pa.types.is_integer(array.type) or is_text(array.type)):
+        return None
+    encoded = array.dictionary_encode()
+    texts = as_text(encoded.dictionary)
+    if pc.any(pc.match_substring_regex(texts, r"[^ -~]|^ | $|^$|\.0$|(?i:^(true|false)$)")).as_py():
+        return None
+    return pa.DictionaryArray.from_arrays(encoded.indices, texts, safe=False)
 
 
 def as_listed(text: str, texts: tuple[str, ...]) -> str:
-    spellings = listed_spellings(texts)
-    return spellings.get(text) or spellings.get(loose_text(text), text)
+    return text if text in texts else _by_loose_text(texts).get(loose_text(text), text)
 
 
 def original_cells(array: pa.Array) -> tuple[list[Any], np.ndarray]:

@@ -19,8 +19,8 @@ UNREADABLE: Any = object()
 """What a parser of one cell returns for something that is not of its type."""
 
 BLANKS = frozenset(
-    {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", "-", ".", "–", "—"}
-)  # noqa: RUF001
+    {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", "-", ".", "\u2013", "\u2014"}
+)
 """In lower case, what means "missing" where a number, date or truth value is expected."""
 
 

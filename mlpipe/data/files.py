@@ -1,7 +1,8 @@
 """Find the data files at a path, glob or URL. Nothing heavy is imported here, so that an idle run stays quick."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from glob import has_magic
@@ -50,9 +51,9 @@ def list_files(location: str) -> list[DataFile]:
     files = []
     for info in found:
         name = info["name"].removeprefix(root).lstrip("/")
-        if _is_data(name):
+        if not _is_clutter(name):
             files.append(_describe(_url(fs, location, path, info["name"]), name, info))
-    return sorted({file.name: file for file in files}.values(), key=lambda file: file.name)
+    return sorted(files, key=lambda file: file.name)
 
 
 def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
@@ -74,41 +75,40 @@ def without_secrets(text: object) -> str:
 def _search(fs: AbstractFileSystem, path: str, location: str) -> tuple[str, list[Info]]:
     """The folder that names are relative to, and the files below it."""
     if fs.isdir(path):
-        return path, list(_walk(fs, path))
+        return path, list(_files_among(fs, [fs.info(path) | {"type": "directory"}], set()))
     if has_magic(path):
         root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
         if fs.isdir(root or "/"):
-            matches = fs.glob(path, detail=True).values()
-            return root, [info for match in matches for info in _files_at(fs, match)]
+            return root, list(_files_among(fs, fs.glob(path, detail=True).values(), set()))
     raise InputError(f"{without_secrets(location)} does not exist. Check the path.")
 
 
-def _walk(fs: AbstractFileSystem, folder: str) -> Iterator[Info]:
-    for info in fs.ls(folder, detail=True):
-        if info["name"].rstrip("/") != folder.rstrip("/") and not _is_hidden(_base_name(info["name"])):
-            yield from _files_at(fs, info)
-
-
-def _files_at(fs: AbstractFileSystem, info: Info) -> Iterator[Info]:
-    if info.get("islink") and fs.exists(info["name"]):
-        info = fs.info(info["name"])
-    if info["type"] == "directory":
-        yield from _walk(fs, info["name"])
-    elif info["type"] == "file":
-        yield info
+def _files_among(fs: AbstractFileSystem, entries: Iterable[Info], seen: set[str]) -> Iterator[Info]:
+    """Each file once, though a link such as `latest` or an overlapping match leads to it again."""
+    for info in sorted(entries, key=lambda info: (bool(info.get("islink")), info["name"])):
+        place = os.path.realpath(info["name"]) if "islink" in info else info["name"].rstrip("/")
+        if info.get("islink") and fs.exists(place):
+            info = fs.info(place) | {"name": info["name"]}
+        if place in seen or not (info["type"] == "directory" or _DATA_NAME.fullmatch(_base_name(info["name"]))):
+            continue
+        seen.add(place)
+        if info["type"] == "directory":
+            below = (entry for entry in fs.ls(info["name"], detail=True) if not _is_hidden(_base_name(entry["name"])))
+            yield from _files_among(fs, below, seen)
+        elif info["type"] == "file":
+            yield info
 
 
 def _base_name(path: str) -> str:
-    return without_secrets(path).rstrip("/").rpartition("/")[2]
+    return (without_secrets(path) if "://" in path else path).rstrip("/").rpartition("/")[2]
 
 
 def _is_hidden(part: str) -> bool:
     return part.startswith((".", "~$")) or (part.startswith("_") and "=" not in part)
 
 
-def _is_data(name: str) -> bool:
-    parts = name.split("/")
-    return bool(_DATA_NAME.fullmatch(parts[-1])) and not (any(map(_is_hidden, parts)) or _TEMPORARY_NAME.search(name))
+def _is_clutter(name: str) -> bool:
+    return any(map(_is_hidden, name.split("/"))) or _TEMPORARY_NAME.search(name) is not None
 
 
 def _url(fs: AbstractFileSystem, location: str, path: str, found: str) -> str:

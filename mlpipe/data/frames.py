@@ -1,6 +1,7 @@
 """Turn any pandas DataFrame into the kind of table that the reader gives."""
 
 import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,17 +25,15 @@ def table_from_frame(frame: "pd.DataFrame") -> pa.Table:
 
 
 def _array(column: "pd.Series | pd.Index") -> pa.Array:
-    values = column.values
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iufb":
-        return pa.array(values, from_pandas=True)
-    if hasattr(values, "__arrow_array__"):
-        return values.__arrow_array__()
-    try:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufb":
+        return pa.array(column.values, from_pandas=True)
+    values = column.array
+    with suppress(*_NO_ARROW_TYPE):
         # Arrow would give a mix, such as dates and times, the type of its first cell.
         if column.dtype != object or _is_one_kind(column):
-            return pa.array(column, from_pandas=True)
-    except _NO_ARROW_TYPE:
-        pass
+            array = pa.array(values if hasattr(values, "__arrow_array__") else column, from_pandas=True)
+            if "extension<pandas." not in str(array.type):  # periods and intervals mean most as text
+                return array
     return pa.array([None if gap else _as_text(cell) for cell, gap in zip(column, column.isna(), strict=True)], "str")
 
 

@@ -41,10 +41,14 @@ def match_headers(headers: Sequence[str], wanted: Iterable[str]) -> dict[str, in
 
 def select_headers(headers: Sequence[str], wanted: Iterable[str] | None) -> list[str]:
     """The headers to read, in the file's order; all of them if `wanted` is None."""
-    if len(headers) > MAX_COLUMNS:
-        raise FileError(
-            f"it has {len(headers):,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Leave some out, or pack them into a list column."
-        )
+    check_width(len(headers))
     positions = match_headers(headers, headers if wanted is None else wanted)
     return [headers[position] for position in sorted(positions.values())]
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise FileError(
+            f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Leave some out, or pack them into a list column."
+        )
