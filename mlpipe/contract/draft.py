@@ -50,7 +50,7 @@ def draft_contract(location: str, request: Request) -> Draft:
     if sample.rows < FEWEST_ROWS:
         amount = f"only {sample.rows}" if sample.rows else "no"
         problem = sample.skipped[0] if sample.skipped else f"the data has {amount} rows."
-        raise InputError(f"{problem} Training and testing need at least {FEWEST_ROWS} rows, and an audit hundreds.")
+        raise InputError(f"{problem} A draft needs at least {FEWEST_ROWS} rows, training more, and an audit hundreds.")
     request = _with_exact_names(request, sample.table.column_names)
     draft = Draft(request.reading, notes=_about(sample))
     _draft_types(draft, sample, request)

@@ -166,14 +166,14 @@ def _keep_two(target: Drafted, counts: Counter[str], spellings: dict[str, Scalar
 def _need_rows(name: str, rows: int) -> None:
     if rows < FEWEST_ROWS:
         raise InputError(
-            f"only {rows} rows have a value for {name!r}. Training and testing need at least {FEWEST_ROWS}, "
+            f"only {rows} rows have a value for {name!r}. A draft needs at least {FEWEST_ROWS}, training more, "
             "and an audit needs hundreds. Add rows."
         )
 
 
 def _need_class_rows(target: Drafted, counts: Counter[str], spellings: dict[str, Scalar]) -> None:
     rare = [f"{spellings[key]} ({count})" for key, count in counts.items() if count < FEWEST_CLASS_ROWS]
-    problem = f"too few rows of {listed(rare)}: a class needs at least {FEWEST_CLASS_ROWS} to be learned and tested"
+    problem = f"too few rows of {listed(rare)}: a class needs at least {FEWEST_CLASS_ROWS}, and more to be tested well"
     if len(counts) - len(rare) < 2:
         raise InputError(f"the target {target.name!r} has {problem}. Add rows, or merge classes.")
     if rare:

@@ -21,7 +21,7 @@ _DATA_NAME = re.compile(r".*\.(parquet|parq|pq|[ct]sv(\.(gz|bz2|xz))?)|[^.]*\d[^
 _DELIMITED_NAME = re.compile(r".*\.(csv|tsv|tab|txt)(\.(gz|bz2|xz))?", re.IGNORECASE | re.DOTALL)
 _TEMPORARY_NAME = re.compile(r"\.(tmp|temp|part|partial|inprogress)\.(parquet|[ct]sv)$", re.IGNORECASE)
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
-_VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash")
+_VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "Content-MD5", "Digest", "Last-Modified")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
