@@ -10,6 +10,7 @@ from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.objects import StateType
 from prefect.events.actions import CallWebhook, ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
+from prefect.types import SecretDict
 from pydantic import SecretStr
 
 from mlpipe.errors import InputError
@@ -23,7 +24,6 @@ NEWS = {
     "mlpipe.data.drift",
 }
 FAILURES = {"prefect.flow-run.Failed", "prefect.flow-run.Crashed"}
-ENDINGS = {"prefect.flow-run.Completed", "prefect.flow-run.Cancelled", *FAILURES}
 HEARTBEAT = "prefect.flow-run.heartbeat"
 SILENCE = timedelta(minutes=10)  # Runs send a heartbeat every three minutes.
 
@@ -43,7 +43,7 @@ async def send_news(client: PrefectClient, name: str, deployments: Collection[UU
     if urlsplit(url).scheme not in ("http", "https"):
         raise InputError("MLPIPE_WEBHOOK_URL is not a web address. Give one that starts with https:// or http://.")
     # A block keeps the address, which is often a secret, encrypted and out of the automation's page.
-    webhook = Webhook(url=SecretStr(url), headers={"Content-Type": "application/json"})
+    webhook = Webhook(url=SecretStr(url), headers=SecretDict({"Content-Type": "application/json"}))
     block = await webhook.asave(f"mlpipe-{min(deployments)}", overwrite=True, client=client)
     action = CallWebhook(block_document_id=block, payload=_payload(name))
     for title, trigger in triggers.items():
@@ -60,11 +60,12 @@ async def crash_silent_runs(
         match={"prefect.resource.id": "prefect.flow-run.*"},
         match_related=_of(deployments) if deployments else {},
         after={HEARTBEAT},
-        expect={HEARTBEAT, *ENDINGS},
+        expect={"prefect.flow-run.*"},  # Another heartbeat, or a final state under any name.
         for_each={"prefect.resource.id"},
         within=silence,
     )
-    action = ChangeFlowRunState(state=StateType.CRASHED, message="The run's heartbeat stopped; it was probably killed.")
+    reason = "The run's heartbeat stopped; it was probably killed."
+    action = ChangeFlowRunState(name="Crashed", state=StateType.CRASHED, message=reason, force=False)
     await client.create_automation(AutomationCore(name=title, trigger=trigger, actions=[action]))
 
 
@@ -78,7 +79,7 @@ def _payload(name: str) -> str:
     )
 
 
-def _of(deployments: Collection[UUID]) -> dict[str, list[str]]:
+def _of(deployments: Collection[UUID]) -> dict[str, str | list[str]]:
     return {"prefect.resource.id": [f"prefect.deployment.{deployment}" for deployment in deployments]}
 
 

@@ -6,6 +6,7 @@ import sqlite3
 import warnings
 import zlib
 from pathlib import Path
+from typing import Any
 
 import prefect
 import sqlalchemy
@@ -80,16 +81,13 @@ def _write_whole(path: Path, content: bytes) -> None:
 async def crash_unfinished_runs() -> None:
     """Mark every run that is under way as crashed, which frees its concurrency slot. For when none can be alive."""
     interface = provide_database_interface()
-
-    def crashed() -> Crashed:  # type: ignore[valid-type]
-        return Crashed(message="The process ended without a word; it was killed, or the machine stopped.")
-
+    reason = "The process ended without a word; it was killed, or the machine stopped."
     async with interface.session_context(begin_transaction=True, with_for_update=True) as session:
+        for run in (await session.scalars(_under_way(interface.FlowRun))).all():
+            await models.flow_runs.set_flow_run_state(session, run, Crashed(message=reason), True, MinimalFlowPolicy)
+        for run in (await session.scalars(_under_way(interface.TaskRun))).all():
+            await models.task_runs.set_task_run_state(session, run, Crashed(message=reason), force=True)
 
-        async def unfinished(table: type) -> list:
-            return list(await session.scalars(sqlalchemy.select(table.id).where(table.state_type.in_(UNDER_WAY))))
 
-        for run in await unfinished(interface.FlowRun):
-            await models.flow_runs.set_flow_run_state(session, run, crashed(), True, MinimalFlowPolicy)
-        for run in await unfinished(interface.TaskRun):
-            await models.task_runs.set_task_run_state(session, run, crashed(), force=True)
+def _under_way(table: Any) -> sqlalchemy.Select:
+    return sqlalchemy.select(table.id).where(table.state_type.in_(UNDER_WAY))

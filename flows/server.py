@@ -1,4 +1,4 @@
-"""The embedded Prefect server, run as a child process. Its settings come from `mlpipe.services.launchers`."""
+"""The embedded Prefect server, run as a child process in its own folder. Its settings come from `mlpipe.services.launchers`."""
 
 import asyncio
 import fcntl
@@ -21,8 +21,7 @@ async def serve(options: dict[str, Any]) -> None:
 
     from . import database
 
-    folder = Path(options["folder"])
-    await database.prepare(folder / "prefect.db")
+    await database.prepare(Path("prefect.db"))
     app = create_app(ephemeral=not options["lasting"])
     # Without this, a web page could reach the API by pointing its own host name at loopback.
     guarded = TrustedHostMiddleware(app, [LOOPBACK, "localhost"])
@@ -31,7 +30,7 @@ async def serve(options: dict[str, Any]) -> None:
     server.config.load()
     server.lifespan = server.config.lifespan_class(server.config)
     stopping = asyncio.Event()
-    with (folder / "servers.lock").open("a") as presence:
+    with Path("servers.lock").open("a") as presence:
         async with app.router.lifespan_context(app):
             await _join_other_servers(presence)
             await server.startup([socket.socket(fileno=options["listener"])])

@@ -12,7 +12,7 @@ from mlpipe.services.session import services_for
 @pytest.fixture(scope="session")
 def shared_services(tmp_path_factory):
     """One Prefect server and one cluster of two workers for the whole suite."""
-    with services_for(tmp_path_factory.mktemp("servers") / ".mlpipe", workers=2) as services:
+    with services_for(tmp_path_factory.mktemp("servers") / "odd? 100% #1" / ".mlpipe", workers=2) as services:
         yield services
 
 

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from mlpipe.errors import InputError, MlpipeError, ServiceError
 
@@ -36,6 +36,7 @@ class Child:
         log: Path,
         env: Mapping[str, str],
         listener: socket.socket | None = None,
+        cwd: Path | None = None,
     ) -> None:
         self.title, self.log = title, log
         self._announced: dict[str, Any] | None = None
@@ -56,6 +57,7 @@ class Child:
                 stdout=output,
                 stderr=output,
                 env={**env, "PYTHONPATH": _import_path(), "PYTHONUNBUFFERED": "1"},
+                cwd=cwd,
                 pass_fds=list(handles.values()),
                 process_group=self._watchdog.pid,
             )
@@ -95,7 +97,8 @@ class Child:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self.process.wait(grace)
         finally:
-            os.killpg(self._watchdog.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # Linux's and macOS's "all gone".
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
             self._watchdog.communicate()
             self.process.wait()
             os.close(self._replies)
@@ -135,7 +138,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{LOOPBACK}:{listener.getsockname()[1]}"
 
 
-def _open_log(path: Path) -> Any:
+def _open_log(path: Path) -> BinaryIO:
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileNotFoundError):
         if path.stat().st_size > MAX_LOG_BYTES:

@@ -2,13 +2,14 @@
 
 This process imports the libraries once and forks the scheduler and the workers, which all need them. It then does the
 job of Dask's nannies, since those would start every worker from nothing: it replaces workers that die or outgrow
-their memory. It has one thread and no event loop, so it can fork safely at any time.
+their memory. It runs no other Python thread and no event loop, so it can fork safely at any time.
 """
 
 import asyncio
 import contextlib
 import multiprocessing
 import sys
+import time
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -58,6 +59,8 @@ def main(options: dict[str, Any]) -> None:
         for number, worker in enumerate(workers):
             if not worker.is_alive():
                 print(f"worker {worker.pid} ended with status {worker.exitcode}; starting another")
+                if worker.exitcode == 1:
+                    time.sleep(1)  # It raised an error, as it may well do again at once.
                 workers[number] = start_worker()
             elif _resident_bytes(worker) > KILL_AT_SHARE_OF_LIMIT * limit:
                 print(f"worker {worker.pid} outgrew its {limit:,} bytes of memory")

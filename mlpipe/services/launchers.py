@@ -37,7 +37,8 @@ def launch_prefect(home: Path, listener: socket.socket, *, lasting: bool = False
     # The user's own Prefect settings are meant for another server, perhaps with another database.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
         "PREFECT_HOME": str(folder),
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{folder / 'prefect.db'}",
+        # Relative, because a folder's name may hold characters that mean something in a URL.
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
         "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_UI_API_URL": "/api",
@@ -46,19 +47,21 @@ def launch_prefect(home: Path, listener: socket.socket, *, lasting: bool = False
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url_of(listener),
     }
     env |= {} if lasting else SINGLE_RUN_PREFECT
-    options = {"folder": str(folder), "lasting": lasting}
+    options = {"lasting": lasting}
     log = home / "logs" / "prefect.log"
-    return Child("the Prefect server", "mlpipe.flows.server", options, log=log, env=env, listener=listener)
+    return Child("the Prefect server", "mlpipe.flows.server", options, log=log, env=env, listener=listener, cwd=folder)
 
 
-def launch_cluster(home: Path, workers: int | None, memory_limit: str | None, dashboard_port: int = 0) -> Child:
+def launch_cluster(
+    home: Path, spill: Path, workers: int | None, memory_limit: str | None, dashboard_port: int
+) -> Child:
     if workers is not None and workers < 1:
         raise InputError(f"--workers {workers} leaves nobody to do the work. Give 1 or more.")
     options = {
         "workers": workers,
         "memory_limit": _bytes(memory_limit) if memory_limit else None,
         "dashboard_port": dashboard_port,
-        "spill": str(home / "spill"),
+        "spill": str(spill),
     }
     # A fixed hash seed makes all workers, and all runs, agree on the order of a set.
     env = {**os.environ, **ONE_THREAD, "PYTHONHASHSEED": "1"}

@@ -9,6 +9,7 @@ from mlpipe.services.child import Child, listen, url_of
 from mlpipe.services.launchers import launch_cluster, launch_prefect
 from mlpipe.services.live import live_servers
 from mlpipe.services.named import check_reachable
+from mlpipe.services.spill import spill_folder
 
 FLUSH_SECONDS = 30
 
@@ -35,10 +36,13 @@ class Services:
         self, scheduler: str | None, workers: int | None, memory_limit: str | None, dashboard_port: int = 0
     ) -> None:
         self._scheduler_source = "--scheduler" if scheduler else "DASK_SCHEDULER_ADDRESS"
-        self._scheduler = scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS") or self._live.get("scheduler", "")
+        # Whoever asks for a size of cluster would not get it from `up`.
+        live = self._live.get("scheduler", "") if workers is None and memory_limit is None else ""
+        self._scheduler = scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS") or live
         if not self._scheduler:
             listen(dashboard_port, "--dashboard-port").close()
-            child = self.children["cluster"] = launch_cluster(self.home, workers, memory_limit, dashboard_port)
+            spill = self._stack.enter_context(spill_folder(self.home))
+            child = self.children["cluster"] = launch_cluster(self.home, spill, workers, memory_limit, dashboard_port)
             self._stack.callback(child.stop)
 
     def prefect_url(self) -> str:

@@ -84,10 +84,12 @@ def test_a_run_whose_heartbeat_stops_is_marked_crashed(client):
 
     beat(finished)
     beat(silent)
-    eventually(lambda: client._client.post("/events/filter", json={}).text.count(f'"{HEARTBEAT}"') == 2)
-    client.set_flow_run_state(finished, Completed())
+    beat(silent)
+    beats = {"filter": {"event": {"name": [HEARTBEAT]}}}
+    eventually(lambda: client._client.post("/events/filter", json=beats).json()["total"] == 3, 30)
+    client.set_flow_run_state(finished, Completed(name="Promoted"))
     eventually(lambda: client.read_flow_run(silent).state_name == "Crashed", 90)
-    assert client.read_flow_run(finished).state_name == "Completed"
+    assert client.read_flow_run(finished).state_name == "Promoted"
 
 
 def test_schedules_come_from_the_contract(client):

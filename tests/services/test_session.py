@@ -95,6 +95,7 @@ def test_no_process_outlives_its_command_even_after_kill_9(story):
 def test_the_terminal_and_the_users_home_stay_clean(story):
     assert story["output"] == ("", "")
     assert os.listdir(story["sandbox"].env["HOME"]) == []
+    assert os.listdir(story["sandbox"].folder / ".mlpipe/spill") == []
 
 
 def test_no_record_is_lost_at_shutdown(story):
@@ -155,6 +156,20 @@ def test_a_worker_that_outgrows_its_limit_is_ended(tmp_path):
             client.submit(hog).result(100)
         assert client.submit(abs, -1).result(60) == 1
     assert "outgrew its 600,000,000 bytes" in (tmp_path / "logs/dask.log").read_text()
+
+
+def test_spilled_rows_do_not_stay_on_disk(tmp_path):
+    def spill(dask_worker):
+        dask_worker.data.evict()
+
+    with services_for(tmp_path, workers=1, prefect=False) as services:
+        client = connect(services.scheduler_address())
+        rows = client.submit(os.urandom, 100_000)
+        rows.result()
+        client.run(spill)
+        assert list(tmp_path.glob("spill/**/storage/*"))
+    assert os.listdir(tmp_path / "spill") == []
+    client.close()
 
 
 def test_a_web_page_cannot_reach_the_prefect_api(shared_services):

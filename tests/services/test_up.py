@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
@@ -41,14 +42,14 @@ class Up:
         return httpx.get(f"{self.prefect}/api/deployments/name/{kind}/tiny", timeout=60).json()["id"]
 
     def runs(self, kind, *states):
-        wanted = {"state": {"name": {"any_": states}}} if states else {}
+        wanted = {"state": {"type": {"any_": states}}}
         return self.api("flow_runs/filter", flows={"name": {"any_": [kind]}}, flow_runs=wanted, sort="START_TIME_ASC")
 
     def submit(self, kind, **parameters):
         return self.api(f"deployments/{self.deployment(kind)}/create_flow_run", parameters=parameters)["id"]
 
     def state(self, run):
-        return httpx.get(f"{self.prefect}/api/flow_runs/{run}", timeout=60).json()["state_name"]
+        return httpx.get(f"{self.prefect}/api/flow_runs/{run}", timeout=60).json()["state_type"]
 
     def mlflow_api(self, path, **query):
         return httpx.get(f"{self.mlflow}/api/2.0/mlflow/{path}", params=query, timeout=60).json()
@@ -93,7 +94,7 @@ def trained(up):
 
 def test_the_printed_line_trains_a_champion(up, trained):
     assert shlex.split(up.train_line)[1:] == ["prefect", "deployment", "run", "train/tiny", "--watch"]
-    assert len(up.runs("train", "Completed")) == 1
+    assert len(up.runs("train", "COMPLETED")) == 1
     assert up.mlflow_api("registered-models/alias", name="tiny", alias="champion")["model_version"]["version"] == "1"
 
 
@@ -115,7 +116,7 @@ def test_the_three_pages_work_in_a_browser(up, trained):
         pytest.skip("chromium is not on PATH")
     from playwright.sync_api import expect, sync_playwright
 
-    run = up.runs("train", "Completed")[0]
+    run = up.runs("train", "COMPLETED")[0]
     pages = {
         f"{up.prefect}/deployments": "tiny",
         f"{up.prefect}/runs/flow-run/{run['id']}": run["name"],
@@ -136,12 +137,12 @@ def test_the_three_pages_work_in_a_browser(up, trained):
 def test_an_event_starts_a_retraining_and_a_manual_run_waits_its_turn(up, trained):
     up.sandbox.drop_batch(1)
     up.sandbox.run("prefect", "event", "emit", "mlpipe.data.arrived", "--resource-id", "mlpipe.model.tiny", env=up.env)
-    eventually(lambda: up.runs("retrain", "Pending", "Running", "Completed"))
+    eventually(lambda: up.runs("retrain", "PENDING", "RUNNING", "COMPLETED"))
     manual = up.submit("train")
-    eventually(lambda: up.state(manual) == "Completed")
-    (retraining,) = up.runs("retrain", "Completed")
+    eventually(lambda: up.state(manual) == "COMPLETED")
+    (retraining,) = up.runs("retrain", "COMPLETED")
     assert retraining["created_by"]["type"] == "AUTOMATION"
-    assert retraining["end_time"] <= up.runs("train", "Completed")[-1]["start_time"]
+    assert retraining["end_time"] <= up.runs("train", "COMPLETED")[-1]["start_time"]
 
 
 def test_the_scoring_deployment_writes_predictions(up, trained):
@@ -149,17 +150,17 @@ def test_the_scoring_deployment_writes_predictions(up, trained):
 
     out = up.sandbox.folder / "scored.parquet"
     run = up.submit("score", data=str(up.sandbox.folder / "incoming/batch-0.parquet"), out=str(out))
-    eventually(lambda: up.state(run) in ("Completed", "Failed", "Crashed"))
+    eventually(lambda: up.state(run) in ("COMPLETED", "FAILED", "CRASHED"))
     scored = pd.read_parquet(out)
     assert len(scored) == 600 and (scored["prediction"] == scored["sick"]).mean() > 0.75
 
 
 def test_mlpipe_run_joins_the_live_servers(up, trained):
-    before = len(up.runs("train", "Completed"))
+    before = len(up.runs("train", "COMPLETED"))
     command = up.sandbox.start("mlpipe", "run", "tiny.yaml", "--force", stderr=subprocess.STDOUT)
     output = command.communicate(timeout=200)[0]
     assert up.dashboard in output
-    assert len(up.runs("train", "Completed")) == before + 1
+    assert len(up.runs("train", "COMPLETED")) == before + 1
 
 
 def test_all_listens_on_loopback_and_nothing_calls_home(up, trained):
@@ -174,15 +175,15 @@ def test_a_second_up_on_the_folder_is_refused(up):
 
 def test_a_killed_run_is_marked_crashed_and_reported(up, webhook):
     run = up.submit("train", force=True)
-    eventually(lambda: up.state(run) == "Running")
+    eventually(lambda: up.state(run) == "RUNNING")
     up.run_process().kill()
-    eventually(lambda: up.state(run) == "Crashed", 60)
+    eventually(lambda: up.state(run) == "CRASHED", 60)
     eventually(lambda: webhook.got("prefect.flow-run.Crashed"), 60)
 
 
 def test_after_kill_9_of_everything_a_dropped_file_is_retrained_on_schedule(up, trained):
     run = up.submit("train", force=True)
-    eventually(lambda: up.state(run) == "Running")
+    eventually(lambda: up.state(run) == "RUNNING")
     family = up.family()
     for process in alive([psutil.Process(up.process.pid), *family]):
         process.kill()
@@ -190,8 +191,8 @@ def test_after_kill_9_of_everything_a_dropped_file_is_retrained_on_schedule(up, 
 
     up.sandbox.write_contract("retrain: {every: 2s}\n")
     up.start()
-    assert up.state(run) == "Crashed"
-    assert up.runs("train", "Completed")  # The history is the same one.
+    assert up.state(run) == "CRASHED"
+    assert up.runs("train", "COMPLETED")  # The history is the same one.
     up.sandbox.drop_batch(2)
 
     def rows_read():
@@ -202,13 +203,20 @@ def test_after_kill_9_of_everything_a_dropped_file_is_retrained_on_schedule(up, 
         return {metric["value"] for data in finished for metric in data.get("metrics", []) if "read" in metric["key"]}
 
     eventually(lambda: 1800 in rows_read())
-    assert eventually(lambda: [run for run in up.runs("retrain", "Completed") if run["auto_scheduled"]])
+    assert eventually(lambda: [run for run in up.runs("retrain", "COMPLETED") if run["auto_scheduled"]])
 
 
 def test_late_ticks_do_not_pile_up(up):
-    eventually(lambda: len(up.runs("retrain", "Skipped")) >= 3)
-    eventually(lambda: len(up.runs("retrain", "Late")) <= 1, 30)
-    assert len(up.runs("retrain", "Running")) <= 1
+    eventually(lambda: [run["state_name"] for run in up.runs("retrain", "CANCELLED")].count("Skipped") >= 3)
+
+    def due():
+        now = datetime.now(UTC)
+        return [
+            run for run in up.runs("retrain", "SCHEDULED") if datetime.fromisoformat(run["expected_start_time"]) < now
+        ]
+
+    eventually(lambda: len(due()) <= 1, 30)
+    assert len(up.runs("retrain", "RUNNING")) <= 1
 
 
 def test_sigterm_stops_everything(up):
