@@ -61,12 +61,12 @@ class Audit:
 
     @cached_property
     def unproven(self) -> list[dict[str, Any]]:
-        """The inconclusive groups of the columns that gate, with about how many more cases each `needs`."""
+        """The inconclusive groups of the columns that gate, smallest first, with the cases that each `needs`."""
         found = []
         for judged in self.judged:
             if judged.gated and len(judged.family.columns) == 1:
-                needs = needs_by_group(self.tally, judged)
-                for group in np.flatnonzero(judged.verdicts == INCONCLUSIVE):
+                needs, by_size = needs_by_group(self.tally, judged), np.argsort(self.tally.sizes(judged.family))
+                for group in by_size[judged.verdicts[by_size] == INCONCLUSIVE].tolist():
                     where = judged.family.where(group)
                     waiver = self.waiver_for(where)
                     found.append({"where": where, "name": group_name(where), "needs": needs[group], "waiver": waiver})
@@ -99,12 +99,7 @@ class Audit:
 
     def to_frame(self) -> pd.DataFrame:
         """A row per group, and with several classes per group and class. Without groups, everyone's."""
-        rows = [
-            _flat({"group": group["name"], **group, **part})
-            for group in self._details["groups"] or [self._details["overall"]]
-            for part in group.get("classes", [{}])
-        ]
-        return pd.DataFrame(rows).drop(columns="name").set_index("group")
+        return pd.DataFrame(group_rows(self._details["groups"] or [self._details["overall"]])).set_index("group")
 
     def __repr__(self) -> str:
         return f"<Audit of {self.tally.rows:,} rows. {self.sentence}>"
@@ -159,8 +154,14 @@ class Audit:
         ]
 
 
+def group_rows(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The groups of `to_dict` as flat rows for a table."""
+    rows = [_flat({"group": group["name"], **group, **part}) for group in groups for part in group.get("classes", [{}])]
+    return [{key: value for key, value in row.items() if key != "name"} for row in rows]
+
+
 def _flat(group: dict[str, Any]) -> dict[str, Any]:
-    row = {}
+    row: dict[str, Any] = {}
     for key, value in group.items():
         if isinstance(value, dict) and key != "where" and "low" in value:
             row |= {key: value["value"], f"{key}_low": value["low"], f"{key}_high": value["high"]}

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlpipe.contract.model import Contract
+from mlpipe.data.files import without_secrets
+from mlpipe.state.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,27 @@ class Project:
         return self.home / "models" / self.contract.name
 
     @property
+    def storage(self) -> Storage:
+        """Validated rows and records, which workers read and write too."""
+        state = self.contract.state
+        return Storage(self.locate(state)) / self.contract.name if state else Storage(str(self.local))
+
+    @property
     def tracking_uri(self) -> str:
         return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.home / 'mlflow.db'}"
+
+    @property
+    def has_own_store(self) -> bool:
+        """Also when the environment names the embedded store, as it does for `mlflow ui`."""
+        scheme, _, path = self.tracking_uri.partition(":///")
+        return scheme == "sqlite" and os.path.realpath(path) == os.path.realpath(self.home / "mlflow.db")
+
+    @property
+    def data_name(self) -> str:
+        return without_secrets(self.locate(self.contract.data))
+
+    def run_folder(self, run: str) -> Path:
+        return self.local / "runs" / run
 
     def locate(self, location: str) -> str:
         """A path from the contract, made absolute; a URL as it is."""

@@ -1,0 +1,54 @@
+"""What a run tells Prefect: its log lines, its summary, its events and its final state."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prefect.artifacts import create_markdown_artifact
+from prefect.events import emit_event
+from prefect.logging.handlers import APILogHandler
+from prefect.states import Completed, State
+
+from mlpipe.errors import explain_os_error
+from mlpipe.progress import heard_by
+from mlpipe.running.idle import Result
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    try:
+        with heard_by(APILogHandler()):
+            yield
+    except OSError as error:
+        raise explain_os_error(error) from error
+
+
+def announce(result: Result) -> Result:
+    from mlpipe.report.run import summary
+
+    resource = {"prefect.resource.id": f"mlpipe.model.{result['name']}", "prefect.resource.name": result["name"]}
+    for name, payload in _events(result):
+        emit_event(f"mlpipe.{name}", resource, payload={"run": result["run"], **payload})
+    key = "".join(character if character.isalnum() else "-" for character in result["name"].lower())
+    create_markdown_artifact(summary(result), key=f"mlpipe-{key}", description=f"{result['name']}: {result['outcome']}")
+    return result
+
+
+def final_state(result: Result) -> State:
+    """A block is a decision, not a fault, so it too is a completed state, under its own name."""
+    return Completed(name=result["outcome"].capitalize(), message=result["reason"], data=result)
+
+
+def _events(result: Result) -> Iterator[tuple[str, dict[str, Any]]]:
+    decision = {"reason": result["reason"], "champion": result["champion"]}
+    if result["outcome"] in ("promoted", "blocked"):
+        yield f"model.{result['outcome']}", decision
+    if result.get("registered_version") and result["outcome"] == "kept":
+        yield "model.waiting", decision | {"version": result["registered_version"]}
+    for file in result["newly_rejected"]:
+        yield "file.rejected", {"file": file["name"], "reason": file["reason"]}
+    previous = result.get("previous_champion")
+    if previous and previous["faults"]:
+        yield "champion.failing", {"version": previous["version"], "reason": "; ".join(previous["faults"])}
+    if drifted := [column for column in (result.get("drift") or {}).get("columns", ()) if column["size"] == "large"]:
+        yield "data.drift", {"columns": drifted[:50], "reason": result["warnings"][-1]}

@@ -1,0 +1,100 @@
+"""The stages of training, each a Prefect task. They pass descriptions of rows and Dask futures, never frames."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.utilities.annotations import quote
+
+from mlpipe.data.dataset import Dataset, split_rows
+from mlpipe.data.intake import Intake, take_in
+from mlpipe.data.snapshot import Snapshot
+from mlpipe.progress import say
+from mlpipe.running import publishing
+from mlpipe.running.idle import Result
+from mlpipe.running.run import Run
+from mlpipe.tracking.registry import CHAMPION
+from mlpipe.tracking.store import reaching_mlflow
+from mlpipe.training import choice
+from mlpipe.training.choice import Choice
+from mlpipe.training.contest import Contest, hold_contest
+from mlpipe.training.course import Course, plan_course
+from mlpipe.training.decision import Decision, decide
+from mlpipe.training.memory import plan_update, remember_fits
+from mlpipe.training.packaging import Packager
+from mlpipe.training.study import Study, start_study
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+
+def stage(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """A task whose inputs Prefect neither walks through, hashes nor stores."""
+    as_task: Any = task(function, cache_policy=NO_CACHE, persist_result=False, task_run_name=function.__name__)
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Returned:
+        return as_task(*map(quote, arguments), **named)
+
+    return call
+
+
+@stage
+def validate(run: Run, snapshot: Snapshot) -> Intake:
+    say(f"Validating {len(snapshot.sources):,} file{'s' * (len(snapshot.sources) != 1)}")
+    intake = take_in(run.client, run.project, snapshot, run.ledger)
+    say("{read:,} rows read: {accepted:,} accepted, {quarantined:,} quarantined".format(**intake.rows))
+    return intake
+
+
+@stage
+def split(run: Run, intake: Intake) -> tuple[Dataset, Course]:
+    dataset = split_rows(run.client, intake, run.project.storage, run.ledger.split)
+    about = dataset.describe()
+    say(
+        "Split by {by}: {training:,} training, {validation:,} validation, {test:,} test rows".format(
+            **about, **about["rows"]
+        )
+    )
+    return dataset, plan_course(dataset)
+
+
+@stage
+def fit(run: Run, dataset: Dataset, course: Course, afresh: bool) -> Contest:
+    storage = run.project.storage
+    update = None if afresh else plan_update(run.client, storage, dataset, course)
+    if update:
+        say(f"Adding {update.new_rows.count:,} new rows to the algorithms that can take them in")
+    contest = hold_contest(run.client, dataset, course, update)
+    finals = {name: candidate.final for name, candidate in contest.candidates.items()}
+    remember_fits(storage, dataset, course, contest.last_teacher.encoder, finals, update)
+    return contest
+
+
+@stage
+def choose(run: Run, contest: Contest, dataset: Dataset) -> tuple[Choice, Study]:
+    packager = Packager(contest, dataset)
+    made = choice.choose(contest, run.ledger.failed_before)
+    return made, start_study(contest, packager, made, run.ledger.failed_before)
+
+
+@stage
+def confirm(run: Run, contest: Contest, dataset: Dataset, made: Choice, study: Study) -> Decision:
+    say(f"Confirming {made.chosen.name} on the test rows")
+    with reaching_mlflow(run.project):
+        version = run.registry.aliased(CHAMPION)
+        champion = None if version is None else (version, run.registry.read(version))
+    return decide(contest, dataset, made, study.model, champion, run.ledger)
+
+
+@stage
+def publish(run: Run, contest: Contest, dataset: Dataset, made: Choice, study: Study, decision: Decision) -> Result:
+    say("Explaining, and logging to MLflow")
+    return publishing.publish(run, contest, dataset, made, study, decision)
+
+
+@stage
+def publish_refusal(run: Run, intake: Intake, reason: str) -> Result:
+    return publishing.publish_refusal(run, intake, reason)

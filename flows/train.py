@@ -1,0 +1,57 @@
+"""The main job: from the files of a contract to an audited champion."""
+
+from typing import Any
+
+from prefect import flow
+
+from mlpipe.contract.load import load_project
+from mlpipe.data.snapshot import Snapshot, take_snapshot
+from mlpipe.errors import InputError
+from mlpipe.running.idle import Result, idle_result
+from mlpipe.state.ledger import read_ledger
+from mlpipe.state.lock import exclusive
+from mlpipe.state.project import Project
+
+from .events import announce, final_state, reporting
+
+
+@flow(name="train", persist_result=False)
+def train(contract: str, force: bool = False, scheduler: str | None = None) -> Any:
+    """Validate the data, train every algorithm, audit the best by subgroup, and promote it if it clears the gate."""
+    return final_state(train_if_needed(load_project(contract), force, scheduler))
+
+
+def train_if_needed(project: Project, force: bool, scheduler: str | None, quiet_seconds: float = 0) -> Result:
+    with reporting(), exclusive(project):
+        snapshot = take_snapshot(project, quiet_seconds)
+        if result := idle_result(project, read_ledger(project.storage), snapshot, force, quiet_seconds > 0):
+            return result
+        return announce(_train(project, snapshot, force, scheduler))
+
+
+def _train(project: Project, snapshot: Snapshot, force: bool, scheduler: str | None) -> Result:
+    # Imported only now, so that an idle tick stays cheap.
+    from mlpipe.data.quality import problem
+    from mlpipe.running.cluster import cluster_for
+    from mlpipe.running.preflight import preflight
+    from mlpipe.running.run import Run
+
+    from . import stages
+
+    preflight(project, snapshot)
+    with cluster_for(project, scheduler) as client:
+        run = Run(project, client)
+        intake = stages.validate(run, snapshot)
+        if reason := problem(intake):
+            return run.finish(intake, stages.publish_refusal(run, intake, reason))
+        if not force and (waiting := run.reason_to_wait(intake)):
+            return run.finish(intake, run.result(intake, *waiting))
+        try:
+            dataset, course = stages.split(run, intake)
+        except InputError as error:
+            announce(run.finish(intake, run.result(intake, "blocked", str(error)), str(error)))
+            raise
+        contest = stages.fit(run, dataset, course, force)
+        choice, study = stages.choose(run, contest, dataset)
+        decision = stages.confirm(run, contest, dataset, choice, study)
+        return run.finish(intake, stages.publish(run, contest, dataset, choice, study, decision))

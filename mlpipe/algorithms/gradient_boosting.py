@@ -1,0 +1,78 @@
+"""LightGBM boosting, stopped early on the validation rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlpipe.algorithms import lightgbm_trees
+from mlpipe.algorithms.base import Algorithm, Lesson
+from mlpipe.features.encoded import Encoded
+from mlpipe.stored import stored
+
+
+@stored
+@dataclass(frozen=True)
+class Boosted:
+    trees: str
+    center: float
+    scale: float
+
+    def margins(self, x: Encoded) -> np.ndarray:
+        return lightgbm_trees.margins(self.trees, x.for_trees()) * self.scale + self.center
+
+    def explain(self, x: Encoded, outputs: Sequence[str]) -> None:
+        return None
+
+
+def _defaults(rows: int, width: int, classes: int) -> dict[str, Any]:
+    """Few rows want small trees and small steps; many can afford neither the time nor the caution."""
+
+    def by_size(*values: float) -> float:
+        return float(np.interp(np.log10(rows), [3, 4, 5, 6], values))
+
+    return {
+        "num_iterations": 2000 if classes <= 10 else 200,
+        "learning_rate": round(by_size(0.04, 0.06, 0.1, 0.15) * (1.5 if classes > 2 else 1), 3),
+        "num_leaves": int(by_size(6, 12, 31, 96)),
+        "min_data_in_leaf": int(min(by_size(10, 15, 40, 100), max(rows // 20, 2))),
+        "lambda_l2": round(by_size(1, 3, 10, 20), 1),
+        "feature_fraction": round(min(0.6, 6 / width**0.5), 3) if width > 4 else 1.0,
+        "max_bin": 127 if width <= 200 else 31,
+        "max_delta_step": 5.0 if classes else 0.0,
+    }
+
+
+def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
+    rows, check = lesson.rows, lesson.check
+    x = rows.x.for_trees()
+    center, scale = lesson.target_scale()
+    asked = lightgbm_trees.main_names(lesson.params)
+    params = _defaults(*x.shape, lesson.classes) | asked
+    stopping, check_rows = {}, None
+    if check is not None and "num_iterations" not in asked:
+        stopping = {"early_stopping_round": max(10, int(2 / params["learning_rate"])), "early_stopping_min_delta": 1e-5}
+        check_rows = (check.x.for_trees(), (check.y - center) / scale, check.weight)
+    setup = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | stopping | params
+    rounds = setup.pop("num_iterations")
+    trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, check_rows)
+    return Boosted(trees, center, scale), params | {"num_iterations": lightgbm_trees.booster(trees).current_iteration()}
+
+
+GRADIENT_BOOSTING = Algorithm(
+    fit,
+    parameters=lambda classes: lightgbm_trees.parameters(),
+    block_rows=lambda width, classes: int(np.clip(90e6 / (width + 8 * classes), 2000, 1_500_000)),
+    past_one_block="sample",
+    explanation="feature importance",
+    slowness=3,
+    search_space={
+        "learning_rate": [0.02, 0.04, 0.08],
+        "num_leaves": [4, 8, 16, 32, 64, 128],
+        "min_data_in_leaf": [5, 20, 50, 150],
+        "feature_fraction": [0.3, 0.5, 0.75, 1.0],
+        "lambda_l2": [0.1, 3, 30],
+        "extra_trees": [False, False, True],
+    },
+)

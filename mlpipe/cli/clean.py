@@ -1,0 +1,13 @@
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("contract", metavar="CONTRACT")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from mlpipe.commands.clean import clean
+
+    done = clean(arguments.contract)
+    print(f"Removed {done['bytes'] / 1e6:,.1f} MB of parts and old reports, and {done['models']:,} losing models.")
+    return 0

@@ -1,0 +1,12 @@
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("contract", metavar="CONTRACT")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from mlpipe.commands.rollback import rollback
+
+    print(rollback(arguments.contract)["reason"])
+    return 0

@@ -1,0 +1,50 @@
+import argparse
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("contract", metavar="CONTRACT")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--runs", type=int, default=20, metavar="N", help="how many decisions to show (default: 20)")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.table import Table
+
+    from mlpipe.cli.results import OUTCOME_STYLES, plain, print_json, print_lines, print_rejected
+    from mlpipe.commands.status import status
+
+    found = status(arguments.contract, runs=arguments.runs)
+    if arguments.json:
+        print_json(found)
+        return 0
+    console = Console(highlight=False)
+    console.print(plain(_headline(found), "bold"))
+    table = Table("When (UTC)", "Outcome", "Rows", "Why", box=None, pad_edge=False)
+    for run in reversed(found["runs"]):
+        why = " ".join([run["reason"], *(run.get("warnings") or ())])
+        rows = f"{run['rows']['accepted']:,}" if "rows" in run else ""
+        when = run["finished"][:16].replace("T", " ")
+        table.add_row(when, plain(run["outcome"], OUTCOME_STYLES.get(run["outcome"], "")), rows, plain(why))
+    if found["runs"]:
+        console.print()
+        console.print(table)
+    print_lines(console, "Files waiting for the next run", found["waiting_files"])
+    print_rejected(console, found["rejected_files"])
+    console.print()
+    if found["waiting_version"]:
+        console.print(f"Version {found['waiting_version']} waits for `mlpipe promote`.", style="bold")
+    state = "Up to date." if found["up_to_date"] else "The data or the contract has changed since the last run."
+    console.print(plain(found["problem"] or (state if found["runs"] else "Start with `mlpipe run`.")))
+    return 0
+
+
+def _headline(found: dict[str, Any]) -> str:
+    champion, tags = found["champion"], found["champion_tags"]
+    if not champion:
+        return f"{found['name']}: no champion yet."
+    unproven = f"; unproven: {tags['unproven_groups']}" if "unproven_groups" in tags else ""
+    failing = f" IT NOW FAILS: {tags['failing']}." if "failing" in tags else ""
+    about = f"{champion['algorithm']}; verdict {tags.get('verdict')}{unproven}"
+    return f"{found['name']}: the champion is version {champion['version']} ({about}).{failing}"

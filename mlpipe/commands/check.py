@@ -1,0 +1,46 @@
+"""`mlpipe check`: validate the contract and the data; train nothing."""
+
+import os
+from typing import Any
+
+from mlpipe.contract.load import load_project
+from mlpipe.data.snapshot import take_snapshot
+from mlpipe.running.idle import require_data
+from mlpipe.services.session import services_for
+from mlpipe.state.ledger import read_ledger
+from mlpipe.state.lock import exclusive
+
+
+def check(
+    contract: str | os.PathLike,
+    *,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+) -> dict[str, Any]:
+    """What validation finds, as counts. `ok` is false if a file is rejected or nothing could be trained.
+
+    Files validated here are not validated again by the next run.
+    """
+    from mlpipe.running.preflight import preflight
+
+    project = load_project(os.fspath(contract))
+    snapshot = take_snapshot(project)
+    require_data(project, snapshot)
+    preflight(project, snapshot)
+    cluster = services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit, prefect=False)
+    with exclusive(project), cluster as services:
+        from mlpipe.data.dataset import split_rows
+        from mlpipe.data.intake import take_in
+        from mlpipe.data.quality import quality
+        from mlpipe.running.cluster import cluster_for
+        from mlpipe.training.course import plan_course
+
+        with cluster_for(project, services.scheduler_address()) as client:
+            ledger = read_ledger(project.storage)
+            intake = take_in(client, project, snapshot, ledger)
+            found = quality(intake)
+            if not found["problem"]:
+                dataset = split_rows(client, intake, project.storage, ledger.split, will_learn=False)
+                found |= {"split": dataset.describe(), "notes": [*found["notes"], *plan_course(dataset).notes]}
+    return {"ok": not found["problem"] and not intake.rejected, **found}

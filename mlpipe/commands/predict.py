@@ -1,0 +1,107 @@
+"""`mlpipe predict`: score rows with a trained model."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from mlpipe.contract.columns import Reading
+from mlpipe.contract.load import load_project
+from mlpipe.data.files import DataFile, without_secrets
+from mlpipe.data.headers import folded
+from mlpipe.data.read import data_files, naming, plan_pieces, read_piece
+from mlpipe.data.write import align, common_schema, write_batches
+from mlpipe.errors import InputError
+from mlpipe.scoring.model import Model, load_model
+from mlpipe.state.project import Project
+from mlpipe.tracking.lookup import find_model
+
+
+def predict(
+    contract: str | os.PathLike,
+    data: str | os.PathLike | pd.DataFrame,
+    out: str | os.PathLike | None = None,
+    *,
+    model: str | int = "champion",
+    explain: bool = False,
+) -> Any:
+    """The rows, in order, with the model's answer added. `model` is "champion", a version, or a candidate's name.
+
+    With `out` they are streamed to that file, and counts are returned. Without, they are returned as a DataFrame.
+    """
+    project = load_project(os.fspath(contract))
+    if isinstance(data, pd.DataFrame):
+        if out is not None:
+            raise InputError("a DataFrame is returned as one. Leave `out` out, and save the result yourself.")
+        added = load_model(find_model(project, str(model))[1]).predict(data, explain)
+        return data.set_axis(_kept_names(list(data.columns), list(added)), axis=1).assign(
+            **{c: added[c].array for c in added}
+        )
+    files = data_files(os.fspath(data))
+    if out is not None:
+        _refuse_overwriting(project, os.fspath(data), files, os.fspath(out))
+    label, saved = find_model(project, str(model))
+    scored = _scored(load_model(saved), files, project.contract.reading, explain)
+    if out is None:
+        return pa.concat_tables(scored).to_pandas()
+    counts = {"rows": 0, "flagged": 0}
+    with write_batches(os.fspath(out)) as write, ThreadPoolExecutor(1) as writer:
+        written = writer.submit(int)
+        for table in scored:  # One table is written while the next is scored.
+            counts["rows"] += len(table)
+            counts["flagged"] += len(table) - table["problems"].null_count
+            written.result()
+            written = writer.submit(write, table)
+        written.result()
+    return counts | {"model": label, "out": without_secrets(out)}
+
+
+def _scored(model: Model, files: list[DataFile], reading: Reading, explain: bool) -> Iterator[pa.Table]:
+    schema = common_schema(files, reading) if len(files) > 1 else None
+    for file in [file for file in files if file.size] or files[:1]:
+        for table in (table for piece in plan_pieces(file, reading) for table in read_piece(piece, reading)):
+            with naming(file):
+                added = model.score(table, explain, reading)
+            table = align(table, schema) if schema else table
+            yield pa.table([*table.columns, *added.values()], [*_kept_names(table.column_names, list(added)), *added])
+
+
+def _kept_names(names: list[Any], added: list[str]) -> list[Any]:
+    """An input column named like an added one is kept under another name."""
+    clashes, taken = {folded(name) for name in added}, {*names, *added}
+
+    def unused(name: str) -> str:
+        return unused(f"input_{name}") if name in taken else name
+
+    return [unused(name) if isinstance(name, str) and folded(name) in clashes else name for name in names]
+
+
+def _refuse_overwriting(project: Project, data: str, files: list[DataFile], out: str) -> None:
+    def resolved(location: str) -> str:
+        location = location.removeprefix("file://")
+        return (
+            without_secrets(location).rstrip("/")
+            if "://" in location
+            else os.path.realpath(os.path.expanduser(location))
+        )
+
+    contract, target = project.contract, resolved(out)
+    learned = [project.locate(location) for location in (contract.data, contract.test_data) if location]
+    for location, role in [
+        (data, "scored"),
+        *((file.url, "scored") for file in files),
+        *((own, "trained on") for own in learned),
+    ]:
+        source = resolved(location)
+        if target == source or target.startswith(f"{source}/") or _matches(target, source):
+            raise InputError(
+                f"{without_secrets(out)} would be among the files that are {role}. Give --out another place."
+            )
+
+
+def _matches(path: str, pattern: str) -> bool:
+    return fnmatchcase(path, pattern) and ("**" in pattern or path.count("/") == pattern.count("/"))

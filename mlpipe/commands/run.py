@@ -1,0 +1,38 @@
+"""`mlpipe run`: the main job."""
+
+import os
+from contextlib import nullcontext
+from pkgutil import resolve_name
+
+from mlpipe.contract.load import load_project
+from mlpipe.data.snapshot import take_snapshot
+from mlpipe.progress import say, shown
+from mlpipe.running.idle import Result, idle_result
+from mlpipe.services.session import services_for
+from mlpipe.state.ledger import read_ledger
+
+# Found by name, as a deployment finds its flow: the library does not import Prefect.
+LAUNCH = "mlpipe.flows.launch:launch"
+
+
+def run(
+    contract: str | os.PathLike,
+    *,
+    force: bool = False,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Validate, train, audit and promote. Returns the run's JSON; a blocked run is a result, not an error."""
+    project = load_project(os.fspath(contract))
+    ledger, snapshot = read_ledger(project.storage), take_snapshot(project)
+    if result := idle_result(project, ledger, snapshot, force):
+        return result
+    with nullcontext() if quiet else shown():
+        from mlpipe.running.preflight import preflight
+
+        preflight(project, snapshot)
+        say("Starting Prefect and Dask")
+        with services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit) as services:
+            return resolve_name(LAUNCH)(project, services, force)

@@ -1,0 +1,167 @@
+"""The accepted rows, split into sides and counted."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from mlpipe import stored
+from mlpipe.contract.model import Contract
+from mlpipe.data.ingest import groups_of
+from mlpipe.data.intake import Intake
+from mlpipe.data.keys import KEY
+from mlpipe.data.repeats import beyond_chance
+from mlpipe.data.rows import SIDE, Rows
+from mlpipe.data.split import SHARES, SIDE_NAMES, TEST, TRAINING, UNUSED, VALIDATION, Split, is_among
+from mlpipe.errors import InputError
+from mlpipe.fairness.groups import in_order, refuse_id_like
+from mlpipe.features.parts import as_floats
+from mlpipe.futures import submit
+from mlpipe.state.storage import Storage, digest
+
+LABEL, COUNT = "__mlpipe_label", "__mlpipe_count"
+_ALL_SIDES = (TRAINING, VALIDATION, TEST, UNUSED)
+_THIN_ROWS_A_TASK = 2_000_000
+_SMALLEST_TEST_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Dataset:
+    intake: Intake
+    everything: Rows
+    census: pd.DataFrame
+    """COUNT by SIDE, the group columns, and LABEL where the target is one."""
+
+    @property
+    def contract(self) -> Contract:
+        return self.intake.contract
+
+    @property
+    def split(self) -> Split:
+        return self.everything.split
+
+    def counts(self, *sides: int) -> pd.DataFrame:
+        return self.census[self.census[SIDE].isin(sides)]
+
+    def rows(self, *sides: int) -> Rows:
+        return replace(self.everything, sides=sides, count=int(self.counts(*sides)[COUNT].sum()))
+
+    def rows_not_in(self, files: set[str], *sides: int) -> Rows | None:
+        """The rows of these sides that come from other files; None if there are no other files."""
+        sources = [source for source in self.intake.usable if source.key not in files]
+        accepted, rows = self.intake.accepted_by_file(), self.rows(*sides)
+        share = sum(accepted[source.key] for source in sources) / self.everything.count
+        parts = tuple(self.intake.parts(sources))
+        return replace(rows, parts=parts, count=max(1, round(rows.count * share))) if parts and share else None
+
+    def describe(self) -> dict[str, Any]:
+        contract = self.contract
+        method = "time" if contract.time else "id" if contract.id else "row"
+        cuts = {name: self._time_text(getattr(self.split, name)) for name in ("start", "validation_from", "test_from")}
+        sizes = {name: self.rows(side).count for side, name in enumerate(SIDE_NAMES)}
+        return {"by": method, "separate_test_set": self.split.has_test_files, "rows": sizes, **cuts}
+
+    def _time_text(self, time: float | None) -> str | None:
+        if time is None or self.contract.time is None:
+            return None
+        is_date = self.contract.all_columns[self.contract.time].type == "datetime"
+        return str(np.datetime64(int(time), "us").astype("datetime64[s]")) if is_date else f"{time:g}"
+
+
+def split_rows(
+    client: Client, intake: Intake, storage: Storage, earlier: dict[str, Any] | None, will_learn: bool = True
+) -> Dataset:
+    """`earlier` is the split of the last training."""
+    contract = intake.contract
+    has_test_files = contract.test_data is not None
+    hashed = {contract.id: contract.all_columns[contract.id].type} if contract.id else intake.key_columns
+    split = Split(digest(hashed, contract.time, has_test_files), has_test_files)
+    rows = Rows(tuple(intake.parts(intake.usable)), split, None, _ALL_SIDES, intake.rows["accepted"])
+    if contract.time:
+        start = _window_start(intake, contract.retrain.window)
+        same = Split(**earlier) if earlier and earlier["identity"] == split.identity else None
+        rows = replace(
+            rows, split=submit(client, "cut by time", _cut_by_time, rows, contract.time, start, same).result()
+        )
+    if has_test_files or (contract.time and contract.id):
+        twins = None if contract.id else sum(segment.twins for segment in intake.usable_segments)
+        barred = submit(client, "keep sides apart", _bar_overlap, rows, twins, storage / "split", will_learn)
+        rows = replace(rows, barred=barred.result())
+    counts = [submit(client, "count rows", _census, block, contract) for block in rows.blocks(_THIN_ROWS_A_TASK)]
+    census = _total(pd.concat(client.gather(counts)))
+    for column in contract.group_columns:
+        refuse_id_like(column, len(in_order(column, census[column].dropna())), rows.count)
+    return Dataset(intake, rows, census)
+
+
+def _window_start(intake: Intake, window: timedelta | None) -> float | None:
+    latest = [s.latest for f in intake.usable if not f.is_test for s in intake.segments[f.key] if s.latest is not None]
+    return max(latest) - window / timedelta(microseconds=1) if window and latest else None
+
+
+def _cut_by_time(rows: Rows, time: str, start: float | None, earlier: Split | None) -> Split:
+    """Rows of one time stay together, and the test rows never start earlier than they did while any lie past that."""
+    own = replace(rows, parts=tuple(part for part in rows.parts if not part.is_test))
+    times = as_floats(own.first(_THIN_ROWS_A_TASK).load([time])[time]) if own.parts else np.zeros(0)
+    values, counts = np.unique(times if start is None else times[times >= start], return_counts=True)
+    shares = SHARES[:TEST] if rows.split.has_test_files else SHARES
+    if len(values) < len(shares):
+        raise InputError(
+            f"{time!r} has {len(values)} different values{' in the window' if start else ''}, and a split by time needs "
+            f"{len(shares)}. Add later data, or remove `time:` from the contract."
+        )
+    before = (np.cumsum(counts) - counts) / counts.sum()
+    cuts = [0]
+    for place, share in enumerate(np.cumsum(shares)[:-1] / sum(shares)):
+        latest = len(values) - (len(shares) - 1 - place)
+        cuts.append(int(np.clip(np.abs(before - share).argmin(), cuts[-1] + 1, latest)))
+    validation_from, test_from = float(values[cuts[1]]), float(values[cuts[2]]) if len(cuts) > 2 else None
+    if earlier and test_from is not None and earlier.test_from is not None:
+        left = counts[values >= earlier.test_from].sum() / counts.sum()
+        test_from = max(test_from, earlier.test_from) if left >= _SMALLEST_TEST_SHARE else test_from
+    return replace(rows.split, time=time, start=start, validation_from=validation_from, test_from=test_from)
+
+
+def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: bool) -> Storage:
+    """Store the keys that must stay out of the later sides. `twins` is given when keys are rows, not ids.
+
+    Keys that were ever learned from are remembered, since the champion still knows them after their rows are gone.
+    """
+    keys: list[list[np.ndarray]] = [[] for _ in _ALL_SIDES]
+    for part in rows.parts:
+        table = replace(rows, parts=(part,)).load([])
+        for side in _ALL_SIDES:
+            keys[side].append(table[KEY].to_numpy()[table[SIDE].to_numpy() == side])
+    training, validation, test = (np.unique(np.concatenate(own)) for own in keys[:UNUSED])
+    memory = folder / f"{rows.split.identity}.learned"
+    learned = np.unique(np.concatenate([training, validation, np.frombuffer(memory.read() or b"", np.uint64)]))
+    if will_learn:
+        memory.write(learned.tobytes())
+    barred = {VALIDATION: validation[is_among(validation, training)], TEST: test[is_among(test, learned)]}
+    if twins is not None:
+        sizes = np.array([len(barred[TEST]), len(test), len(learned), twins])
+        barred = {TEST: barred[TEST]} if beyond_chance(*sizes) else {}
+    content = stored.dumps(barred)
+    file = folder / f"{hashlib.sha256(content).hexdigest()[:24]}.barred"
+    file.write(content)
+    return file
+
+
+def _census(rows: Rows, contract: Contract) -> pd.DataFrame:
+    target = contract.target
+    label = [target] if target and contract.all_columns[target].type == "label" else []
+    table = rows.load([*contract.group_columns, *label])
+    frame = groups_of(table, contract).assign(**{SIDE: table[SIDE].to_numpy(), COUNT: 1})
+    if label:
+        frame[LABEL] = table[target].to_pandas()
+    counts = _total(frame)
+    return counts.astype(dict.fromkeys(counts.select_dtypes("category"), "str"))
+
+
+def _total(counts: pd.DataFrame) -> pd.DataFrame:
+    by = [column for column in counts if column != COUNT]
+    return counts.groupby(by, dropna=False, observed=True, as_index=False)[COUNT].sum()

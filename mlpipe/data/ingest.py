@@ -1,0 +1,260 @@
+"""What a worker does with a few pieces of files: cast, validate, and store the good rows and the bad.
+
+A receipt is written last. A piece that has one is never read again under the same rules.
+"""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlpipe import stored
+from mlpipe.contract.model import Contract
+from mlpipe.data.cast import Conformed, conform
+from mlpipe.data.files import list_files
+from mlpipe.data.headers import match_headers
+from mlpipe.data.keys import KEY, PRINT, ROW, combine, hash_rows, occurrences
+from mlpipe.data.labels import label_spellings
+from mlpipe.data.parts import write_part
+from mlpipe.data.read import PIECE_CELLS, PIECE_ROWS, Piece, column_names, naming, read_piece
+from mlpipe.data.rules import NO_LABEL, NOT_NULL, Rule, compile_rules, type_rule
+from mlpipe.data.write import align
+from mlpipe.errors import FileError, InputError
+from mlpipe.fairness.groups import group_labels
+from mlpipe.features.parts import as_floats
+from mlpipe.limits import MAX_CLASSES
+from mlpipe.state.storage import Storage, digest
+
+RULES = "__mlpipe_rules"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A piece of the file whose content has this key."""
+
+    key: str
+    piece: Piece
+    pieces: int
+
+
+@stored.stored
+@dataclass
+class Segment:
+    """Counts for a run of a file's rows that went into one part."""
+
+    key: str
+    piece: int
+    pieces: int
+    first_row: int
+    rows: int
+    absent: list[str]
+    extra: list[str]
+    spellings: dict[str, Any]
+    part: str = ""
+    part_rows: int = 0
+    start: int = 0
+    """The ROW of its first row."""
+    accepted: int = 0
+    bad: int = 0
+    """Rows that break a rule; a row that only lacks its label is set aside, but is not bad."""
+    twins: int = 0
+    """Accepted rows that repeat another of the segment."""
+    latest: float | None = None
+    broken: dict[str, int] = field(default_factory=dict)
+    unchecked: dict[str, int] = field(default_factory=dict)
+    """By rule about a share: the rows that it skips, having no value."""
+    groups: dict[str, dict[str | None, list[int]]] = field(default_factory=dict)
+    """By column and value: rows read, and rows set aside."""
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    segment: Segment
+    raw: pa.Table
+    conformed: Conformed
+
+
+def ingest(
+    contract: Contract, key_columns: list[str], folder: Storage, jobs: list[Job]
+) -> tuple[list[Segment], dict[str, str]]:
+    """The segments stored, and by key the reason for each file that could not be read."""
+    # The random ending keeps a worker left over from a killed run from writing over this task's parts.
+    name = f"{digest([(job.key, job.piece.index) for job in jobs])}-{secrets.token_hex(4)}"
+    segments: list[Segment] = []
+    errors: dict[str, str] = {}
+    for number, chunks in enumerate(_bundles(contract, jobs, errors)):
+        segments += _store(contract, key_columns, folder / f"{name}-{number}", chunks)
+    segments = [segment for segment in segments if segment.key not in errors]
+    (folder / f"{name}.receipt").write(stored.dumps(segments))
+    return segments, errors
+
+
+def _bundles(contract: Contract, jobs: list[Job], errors: dict[str, str]) -> Iterator[list[_Chunk]]:
+    """Small files are validated together, as each call of Great Expectations has a fixed cost."""
+    most_rows = min(PIECE_ROWS, PIECE_CELLS // sum(column.size or 1 for column in contract.all_columns.values()))
+    chunks: list[_Chunk] = []
+    rows = 0
+    for job in jobs:
+        try:
+            for chunk in _chunks(contract, job):
+                chunks.append(chunk)
+                rows += chunk.segment.rows
+                if rows >= most_rows * 0.9:
+                    yield chunks
+                    chunks, rows = [], 0
+        except FileError as error:
+            errors[job.key] = str(error).removeprefix(f"{job.piece.file.name}: ")
+    if chunks:
+        yield chunks
+
+
+def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
+    columns, reading, file = contract.all_columns, contract.reading, job.piece.file
+    headers = column_names(file, reading)
+    used = set(match_headers(headers, columns).values())
+    extra = [header for place, header in enumerate(headers) if place not in used]
+    first_row = job.piece.first_row
+    for raw in read_piece(job.piece, reading, columns):
+        with naming(file):
+            conformed = conform(raw, columns, reading)
+            _check_groups(contract, conformed.table)
+        spellings = {}
+        if contract.target and columns[contract.target].type == "label":
+            spellings = label_spellings(raw, contract.target, columns[contract.target], reading)
+            if len(spellings) > MAX_CLASSES:
+                raise FileError(
+                    f"{contract.target} has over {MAX_CLASSES} classes. For a number, use task: regression."
+                )
+        segment = Segment(job.key, job.piece.index, job.pieces, first_row, len(raw), conformed.absent, extra, spellings)
+        first_row += len(raw)
+        yield _Chunk(segment, raw, conformed)
+    if not _is_unchanged(job):
+        raise FileError("it changed while it was being read. It is taken up again on the next run.")
+
+
+def _check_groups(contract: Contract, table: pa.Table) -> None:
+    """Too many groups in one file must set that file aside, not stop every run from now on."""
+    if len(table) > 50:
+        try:
+            groups_of(table, contract)
+        except InputError as error:
+            raise FileError(str(error)) from None
+
+
+def groups_of(table: pa.Table, contract: Contract) -> pd.DataFrame:
+    if not contract.group_columns:
+        return pd.DataFrame(index=pd.RangeIndex(len(table)))
+    return group_labels(table.select(contract.group_columns).to_pandas(), contract.fairness.groups)
+
+
+def _is_unchanged(job: Job) -> bool:
+    try:
+        return [file.signature for file in list_files(job.piece.file.url)] == [job.piece.file.signature]
+    except InputError:
+        return False
+
+
+def _store(contract: Contract, key_columns: list[str], stem: Storage, chunks: list[_Chunk]) -> list[Segment]:
+    table = pa.concat_tables(chunk.conformed.table for chunk in chunks).unify_dictionaries().combine_chunks()
+    sizes = [chunk.segment.rows for chunk in chunks]
+    owners, starts = np.repeat(np.arange(len(chunks)), sizes), np.cumsum([0, *sizes])
+    rules = [rule for rule in compile_rules(contract) if rule.scope != "whole"]
+    broken = _broken_rules(contract, rules, table, chunks, starts)
+    shares = {rule.name for rule in rules if rule.scope == "share"}
+    faults = {name: rows for name, rows in broken.items() if name not in shares}
+    bad, lost = np.zeros(len(table), bool), np.zeros(len(table), bool)
+    for name, rows in faults.items():
+        lost[rows] = True
+        bad[rows] |= name != NO_LABEL
+
+    table, repeats = _with_keys(contract, key_columns, table, owners)
+    write_part(Storage(f"{stem.url}.arrow"), table, np.flatnonzero(~lost))
+    if lost.any():
+        _write_bad_rows(Storage(f"{stem.url}.bad"), contract, chunks, starts, faults)
+
+    def per_chunk(rows: np.ndarray) -> list[int]:
+        return np.bincount(owners[rows], minlength=len(chunks)).tolist()
+
+    counts = {"accepted": per_chunk(~lost), "bad": per_chunk(bad), "twins": per_chunk(~lost & (repeats > 0))}
+    by_rule = {name: per_chunk(rows) for name, rows in broken.items()}
+    skipped = {
+        rule.name: per_chunk(as_floats(table[rule.columns[0]].is_null()) == 1)
+        for rule in rules
+        if rule.scope == "share" and "column" in rule.kwargs and not rule.type.endswith("be_null")
+    }
+    groups = groups_of(table, contract)
+    times = np.where(lost, np.nan, as_floats(table[contract.time])) if contract.time else None
+    for place, chunk in enumerate(chunks):
+        segment, rows = chunk.segment, slice(starts[place], starts[place + 1])
+        segment.part, segment.part_rows, segment.start = stem.name, len(table), int(starts[place])
+        segment.accepted, segment.bad, segment.twins = (counts[name][place] for name in ("accepted", "bad", "twins"))
+        segment.broken = {name: count[place] for name, count in by_rule.items() if count[place]}
+        segment.unchecked = {name: count[place] for name, count in skipped.items()}
+        segment.groups = {column: _group_counts(groups[column].array[rows], lost[rows]) for column in groups}
+        segment.latest = float(np.nanmax(times[rows])) if times is not None and segment.accepted else None
+    return [chunk.segment for chunk in chunks]
+
+
+def _broken_rules(
+    contract: Contract, rules: list[Rule], table: pa.Table, chunks: list[_Chunk], starts: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The positions of the rows that break each rule, for the rules that any row breaks."""
+    from mlpipe.data.expectations import failing_rows  # Slow to import, and only workers need it.
+
+    broken = failing_rows(table, rules) if len(table) else {}
+    unreadable: dict[str, list[np.ndarray]] = {}
+    for chunk, start in zip(chunks, starts, strict=False):
+        for name, cells in chunk.conformed.unreadable.items():
+            unreadable.setdefault(name, []).append(start + np.flatnonzero(cells))
+    for name, pieces in unreadable.items():
+        rows = broken[type_rule(name, contract.all_columns[name])] = np.concatenate(pieces)
+        # The cast made these cells null, but they were not missing.
+        for rule in rules:
+            if rule.type == NOT_NULL and rule.columns == [name]:
+                broken[rule.name] = np.setdiff1d(broken[rule.name], rows)
+    return {name: rows for name, rows in broken.items() if len(rows)}
+
+
+def _with_keys(
+    contract: Contract, key_columns: list[str], table: pa.Table, owners: np.ndarray
+) -> tuple[pa.Table, np.ndarray]:
+    """Identical rows are numbered within their own file, so that a second export of it lands on the same sides."""
+    rows = hash_rows(table, [name for name in (contract.id, contract.time) if name] + key_columns)
+    repeats = occurrences(combine(rows, owners), hash_rows(table, [contract.target] if contract.target else []))
+    prints = combine(rows, repeats)
+    keys = hash_rows(table, [contract.id]) if contract.id else prints
+    for name, values in {KEY: keys, PRINT: prints, ROW: np.arange(len(table), dtype=np.int32)}.items():
+        table = table.append_column(name, pa.array(values))
+    return table, repeats
+
+
+def _group_counts(labels: Any, lost: np.ndarray) -> dict[str | None, list[int]]:
+    names = [None, *labels.categories]
+    codes = labels.codes.astype(np.intp) + 1
+    read, gone = np.bincount(codes, minlength=len(names)), np.bincount(codes[lost], minlength=len(names))
+    return {names[code]: [int(read[code]), int(gone[code])] for code in np.flatnonzero(read)}
+
+
+def _write_bad_rows(
+    file: Storage, contract: Contract, chunks: list[_Chunk], starts: np.ndarray, faults: dict[str, np.ndarray]
+) -> None:
+    """As text and as they were written, so that a value that could not be cast can be seen."""
+    rows = np.unique(np.concatenate(list(faults.values())))
+    reasons = np.full(len(rows), "", object)
+    for name, broken in faults.items():
+        reasons[np.searchsorted(rows, broken)] += f"; {name}"
+    schema = pa.schema(dict.fromkeys(contract.all_columns, pa.string()))
+    by_chunk = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+    table = pa.concat_tables(
+        align(chunk.raw.take(own - start), schema)
+        for chunk, start, own in zip(chunks, starts, by_chunk, strict=False)
+        if len(own)
+    )
+    table = table.append_column(ROW, pa.array(rows)).append_column(RULES, pa.array([text[2:] for text in reasons]))
+    with file.writing() as stream:
+        pq.write_table(table, stream)

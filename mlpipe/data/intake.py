@@ -1,0 +1,167 @@
+"""From a snapshot to the accepted rows, the quarantine, and the verdict of validation."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from distributed import Client
+
+from mlpipe.contract.model import Contract
+from mlpipe.data.file_verdicts import exceeds, reject_files
+from mlpipe.data.ingest import Segment
+from mlpipe.data.keys import key_columns
+from mlpipe.data.parts import Part, pack_kept
+from mlpipe.data.quarantine import Loss, write_quarantine
+from mlpipe.data.receipts import ingest_missing, rules_name
+from mlpipe.data.repeats import EXPORTED_AGAIN, Holdings, repeated_rows
+from mlpipe.data.rules import Rule, compile_rules
+from mlpipe.data.snapshot import Snapshot, Source
+from mlpipe.futures import submit
+from mlpipe.state.ledger import Ledger
+from mlpipe.state.project import Project
+from mlpipe.state.storage import Storage
+
+_HASHES_A_TASK = 5_000_000
+
+
+@dataclass
+class Intake:
+    contract: Contract
+    snapshot: Snapshot
+    key_columns: dict[str, str]
+    folder: Storage
+    quarantine: Storage
+    arrivals: dict[str, float]
+    segments: dict[str, list[Segment]]
+    """By key, for every file that could be read."""
+    rejected: dict[str, str]
+    repeats: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    """ROWs set aside because a later row repeats them, by part and reason."""
+    failed_rules: list[Rule] = field(default_factory=list)
+    """Rules about shares, or about the whole data, that do not hold."""
+    suite: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def usable(self) -> list[Source]:
+        """From the earliest to arrive."""
+        sources = [s for s in self.snapshot.sources if s.key in self.segments and s.key not in self.rejected]
+        return sorted(sources, key=lambda source: (self.arrivals[source.key], source.file.name))
+
+    @property
+    def usable_segments(self) -> list[Segment]:
+        return [segment for source in self.usable for segment in self.segments[source.key]]
+
+    def repeats_in(self, segment: Segment) -> int:
+        rows = self.repeats.get(segment.part, {}).values()
+        return sum(int(((segment.start <= own) & (own < segment.start + segment.rows)).sum()) for own in rows)
+
+    def accepted_by_file(self) -> dict[str, int]:
+        return {s.key: sum(g.accepted - self.repeats_in(g) for g in self.segments[s.key]) for s in self.usable}
+
+    @property
+    def rows(self) -> dict[str, int]:
+        read = sum(segment.rows for segments in self.segments.values() for segment in segments)
+        accepted = sum(self.accepted_by_file().values())
+        return {"read": read, "accepted": accepted, "quarantined": read - accepted}
+
+    def parts(self, sources: list[Source]) -> list[Part]:
+        return [self._part(*place, segments) for place, segments in self._by_part(sources).items()]
+
+    def holdings(self, sources: list[Source]) -> Holdings:
+        numbers = {source.key: number for number, source in enumerate(sources)}
+        by_part = self._by_part(sources).values()
+        return Holdings(
+            self.parts(sources),
+            [np.array([segment.start for segment in segments]) for segments in by_part],
+            [np.array([numbers[segment.key] for segment in segments], np.int32) for segments in by_part],
+            np.array([sum(segment.accepted for segment in self.segments[key]) for key in numbers]),
+            np.array([sum(segment.twins for segment in self.segments[key]) for key in numbers]),
+        )
+
+    def _by_part(self, sources: list[Source]) -> dict[tuple[str, bool], list[Segment]]:
+        found = defaultdict(list)
+        for source in sources:
+            for segment in self.segments[source.key]:
+                if segment.accepted:
+                    found[segment.part, source.is_test].append(segment)
+        return {place: sorted(found[place], key=lambda segment: segment.start) for place in sorted(found)}
+
+    def _part(self, name: str, is_test: bool, segments: list[Segment]) -> Part:
+        kept = np.zeros(segments[0].part_rows, bool)
+        for segment in segments:
+            kept[segment.start : segment.start + segment.rows] = True
+        for rows in self.repeats.get(name, {}).values():
+            kept[rows] = False
+        return Part(self.folder / f"{name}.arrow", is_test, pack_kept(kept))
+
+
+def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger) -> Intake:
+    contract = project.contract
+    keys = key_columns(contract, ledger.key_columns)
+    folder = project.storage / "parts" / rules_name(contract, keys)
+    segments, errors = ingest_missing(client, contract, keys, folder, snapshot.sources)
+    # A file copied in with an old time on it is still newer than those already here.
+    latest = max(ledger.arrivals.values(), default=0) + 1e-3
+    arrivals = {s.key: ledger.arrivals.get(s.key, max(s.file.modified, latest)) for s in snapshot.sources}
+    rejected = errors | reject_files(contract, segments)
+    quarantine = project.storage / "quarantine.parquet"
+    intake = Intake(contract, snapshot, keys, folder, quarantine, arrivals, segments, rejected)
+    rules = compile_rules(contract)
+    suite = submit(client, "describe suite", _suite, contract.name, rules)
+    for is_test in (False, True):
+        _set_repeats_aside(client, intake, [source for source in intake.usable if source.is_test == is_test])
+    losses = [
+        Loss(segment, source.file.name, source.key in rejected)
+        for source in snapshot.sources
+        for segment in segments.get(source.key, ())
+        if segment.accepted < segment.rows or source.key in rejected or segment.part in intake.repeats
+    ]
+    columns = list(contract.all_columns)
+    written = submit(client, "quarantine", write_quarantine, quarantine, folder, columns, losses, intake.repeats)
+    intake.failed_rules = _failed_rules(client, intake, rules)
+    intake.suite, _ = client.gather([suite, written])
+    return intake
+
+
+def _set_repeats_aside(client: Client, intake: Intake, sources: list[Source]) -> None:
+    columns = intake.contract.all_columns
+    reasons: dict[str | None, str] = {None: EXPORTED_AGAIN} if len(sources) > 1 else {}
+    reasons |= {name: f"{name} must be unique, and a later row has it" for name in columns if columns[name].unique}
+    for column, reason in reasons.items():
+        holdings = intake.holdings(sources)
+        slices = -(-int(holdings.rows.sum()) // _HASHES_A_TASK) if holdings.parts else 0
+        has_id = intake.contract.id is not None
+        tasks = [
+            submit(client, "find repeats", repeated_rows, holdings, column, has_id, i, slices) for i in range(slices)
+        ]
+        for part, *found in zip(holdings.parts, *client.gather(tasks), strict=True):
+            if len(rows := np.concatenate(found)):
+                known = intake.repeats.setdefault(part.file.name.removesuffix(".arrow"), {})
+                known[reason] = np.concatenate([known.get(reason, rows[:0]), rows])
+
+
+def _failed_rules(client: Client, intake: Intake, rules: list[Rule]) -> list[Rule]:
+    parts, segments = intake.parts(intake.usable), intake.usable_segments
+    columns = list(intake.contract.all_columns)
+    whole = [rule for rule in rules if rule.scope == "whole" and parts]
+    held = client.gather([submit(client, "validate whole", _holds, parts, rule, columns) for rule in whole])
+    failed = [rule for rule in rules if rule.scope == "share" and exceeds(rule, segments)]
+    return failed + [rule for rule, holds in zip(whole, held, strict=True) if not holds]
+
+
+def _suite(name: str, rules: list[Rule]) -> dict[str, Any]:
+    from mlpipe.data.expectations import suite_document
+
+    return suite_document(name, rules)
+
+
+def _holds(parts: list[Part], rule: Rule, all_columns: list[str]) -> bool:
+    """On all accepted rows, of only the columns that the rule needs."""
+    from mlpipe.data.expectations import holds
+
+    counts_rows = "row_count" in rule.type
+    columns = rule.columns or (all_columns[:1] if counts_rows else all_columns)
+    tables = (part.read(columns).select(columns) for part in parts)
+    return holds(pa.concat_tables(table if rule.columns or counts_rows else table[:0] for table in tables), rule)

@@ -1,0 +1,80 @@
+"""The hash that gives each row its side of the split, its fold and its block. It must never change."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlpipe.contract.model import Contract
+from mlpipe.features.parts import as_floats, look_up, one_array
+
+KEY = "__mlpipe_key"
+"""The hash of the id; without one, the same as PRINT."""
+PRINT = "__mlpipe_print"
+"""The hash of the row: the same for every export of it, whatever its label."""
+ROW = "__mlpipe_row"
+"""The row's position among those read into its part."""
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def key_columns(contract: Contract, frozen: dict[str, str]) -> dict[str, str]:
+    """The frozen columns while the contract still has them all; otherwise its features and groups."""
+    kinds = {
+        name: column.type.replace("integer", "number")
+        for name, column in contract.all_columns.items()
+        if name != contract.target
+    }
+    if frozen and frozen.items() <= kinds.items():
+        return frozen
+    return {name: kinds[name] for name in sorted({*contract.features, *contract.group_columns})}
+
+
+def hash_rows(table: pa.Table, columns: list[str]) -> np.ndarray:
+    hashes = np.zeros(len(table), np.uint64)
+    for name in columns:
+        hashes = combine(hashes, _hash_values(one_array(table[name])))
+    return hashes
+
+
+def combine(hashes: np.ndarray, more: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(hashes * _ODD + more.astype(np.uint64, copy=False))
+
+
+def occurrences(hashes: np.ndarray, ties: np.ndarray) -> np.ndarray:
+    """0 for the first row with a hash, 1 for the second..., counted in the order of `ties`, not of the file."""
+    numbers = np.zeros(len(hashes), np.uint64)
+    repeated = np.flatnonzero(pd.Index(hashes).duplicated(keep=False))
+    ordered = repeated[np.lexsort((ties[repeated], hashes[repeated]))]
+    numbers[ordered] = np.arange(len(ordered)) - np.searchsorted(hashes[ordered], hashes[ordered])
+    return numbers
+
+
+def position(keys: np.ndarray) -> np.ndarray:
+    """Even in [0, 1), and rising with the key."""
+    return (keys >> np.uint64(40)) / 2**24
+
+
+def draw(keys: np.ndarray, purpose: int, choices: int) -> np.ndarray:
+    """One of `choices`, independently of `position` and of the draws for other purposes."""
+    return (combine(keys, np.array([purpose])) % np.uint64(choices)).astype(np.intp)
+
+
+def _hash_values(values: pa.Array) -> np.ndarray:
+    if pa.types.is_list(values.type):
+        values = pc.binary_join(values, "\0")
+    if pa.types.is_string(values.type):
+        values = values.dictionary_encode()
+    if pa.types.is_dictionary(values.type):
+        texts = values.dictionary.to_numpy(zero_copy_only=False)
+        return look_up(values, pd.util.hash_array(texts, categorize=False), 0)
+    if pa.types.is_fixed_size_list(values.type):
+        hashes = np.zeros(len(values), np.uint64)
+        cells = _hash_values(values.flatten()).reshape(-1, values.type.list_size)
+        hashes[as_floats(values.is_valid()) == 1] = cells @ (np.arange(cells.shape[1], dtype=np.uint64) * 2 + 1)
+        return hashes
+    numbers = as_floats(values)
+    # A fraction counts as far as float32 holds it, so that a narrower or a printed export keeps its hash.
+    with np.errstate(over="ignore"):
+        numbers = np.where(numbers == np.rint(numbers), numbers, numbers.astype(np.float32)) + 0.0
+    return pd.util.hash_array(np.nan_to_num(numbers, nan=np.inf, posinf=np.inf))

@@ -1,0 +1,128 @@
+"""What validation found, as counts: for the terminal, the report and MLflow."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from mlpipe.data.file_verdicts import broken_share
+from mlpipe.data.intake import Intake
+from mlpipe.data.rules import compile_rules
+from mlpipe.errors import listed
+from mlpipe.fairness.groups import group_name
+
+_NOTABLE_EXTRA_LOSS = 0.05
+_NOTABLE_ROWS = 10
+
+
+def quality(intake: Intake) -> dict[str, Any]:
+    groups = _groups(intake)
+    return {
+        "rows": intake.rows,
+        "problem": problem(intake),
+        "files": _files(intake),
+        "waiting": intake.snapshot.waiting,
+        "rules": _rules(intake),
+        "groups": groups,
+        "quarantine": str(intake.quarantine),
+        "notes": [*_file_notes(intake), *_group_notes(groups, intake.rows)],
+    }
+
+
+def problem(intake: Intake) -> str | None:
+    """Why nothing can be trained on this data, if that is so."""
+    accepted, needed = intake.rows["accepted"], intake.contract.validation.min_rows
+    for rule in intake.failed_rules:
+        if not rule.only_warns:
+            share = f" in {broken_share(rule, intake.usable_segments):.1%} of rows" if rule.scope == "share" else ""
+            return f"The data breaks the rule “{rule.name}”{share}. Fix the data, or the rule."
+    if not accepted and intake.rejected:
+        first = next(source for source in intake.snapshot.sources if source.key in intake.rejected)
+        return f"No file can be used. {first.file.name} is rejected: {intake.rejected[first.key]}"
+    if not accepted:
+        return f"No row can be used. Add rows with a target; any that were set aside are in {intake.quarantine.name}."
+    if accepted < needed:
+        return f"Only {accepted:,} rows are accepted, and validation.min_rows asks for {needed:,}. Add data."
+    return None
+
+
+def _files(intake: Intake) -> list[dict[str, Any]]:
+    accepted = intake.accepted_by_file()
+    return [
+        {
+            "name": source.file.name,
+            "content": source.key,
+            "bytes": source.file.size,
+            "is_test": source.is_test,
+            "read": sum(segment.rows for segment in intake.segments.get(source.key, ())),
+            "accepted": accepted.get(source.key, 0),
+            "rejected": intake.rejected.get(source.key),
+        }
+        for source in intake.snapshot.sources
+    ]
+
+
+def _rules(intake: Intake) -> list[dict[str, Any]]:
+    """Every rule of the suite, then those of the cast and about repeats that any row broke."""
+    broken: Counter[str] = Counter()
+    for segment in (segment for segments in intake.segments.values() for segment in segments):
+        broken.update(segment.broken)
+    for reasons in intake.repeats.values():
+        broken.update({reason: len(rows) for reason, rows in reasons.items()})
+    failed = {rule.name for rule in intake.failed_rules}
+    results = [
+        {
+            "rule": rule.name,
+            "expectation": rule.type,
+            "scope": rule.scope,
+            "broken": (count := broken.pop(rule.name, 0)),
+            "success": not count if rule.scope == "row" else rule.name not in failed,
+        }
+        for rule in compile_rules(intake.contract)
+    ]
+    return results + [
+        {"rule": name, "expectation": None, "scope": "row", "broken": count, "success": False}
+        for name, count in broken.items()
+    ]
+
+
+def _groups(intake: Intake) -> list[dict[str, Any]]:
+    """A row that a later one replaces is not lost to its group, and is not counted as such."""
+    counts: dict[tuple[str, str | None], list[int]] = defaultdict(lambda: [0, 0])
+    for key, segments in intake.segments.items():
+        for segment in segments:
+            for column, values in segment.groups.items():
+                for value, (read, lost) in values.items():
+                    counts[column, value][0] += read
+                    counts[column, value][1] += read if key in intake.rejected else lost
+    return [
+        {"where": {column: value}, "name": group_name({column: value}), "read": read, "quarantined": lost}
+        for (column, value), (read, lost) in sorted(counts.items(), key=lambda item: str(item[0]))
+    ]
+
+
+def _file_notes(intake: Intake) -> list[str]:
+    first_segments = [segments[0] for source in intake.usable if (segments := intake.segments[source.key])[0].rows]
+    extra = dict.fromkeys(name for segment in first_segments for name in segment.extra)
+    absent = Counter(name for segment in first_segments for name in segment.absent)
+    notes = {
+        "Not in the contract, so not used: {}.": extra,
+        "Absent from some files, and taken as missing there: {}.": absent,
+        "Left out as byte-for-byte copies of other files: {}.": intake.snapshot.copies,
+        "Still being written, so left for the next run: {}.": intake.snapshot.waiting,
+        "These rules do not hold, but only warn: {}.": [rule.name for rule in intake.failed_rules if rule.only_warns],
+    }
+    return [text.format(listed(names, 8)) for text, names in notes.items() if names]
+
+
+def _group_notes(groups: list[dict[str, Any]], rows: dict[str, int]) -> list[str]:
+    by_column: dict[str, Counter[str]] = defaultdict(Counter)
+    for group in groups:
+        by_column[next(iter(group["where"]))].update(read=group["read"], lost=group["quarantined"])
+    notes = []
+    for group in groups:
+        whole, lost = by_column[next(iter(group["where"]))], group["quarantined"]
+        own, others = lost / group["read"], (whole["lost"] - lost) / max(1, whole["read"] - group["read"])
+        if lost >= _NOTABLE_ROWS and own > others + _NOTABLE_EXTRA_LOSS and group["read"] < rows["read"]:
+            notes.append(
+                f"{own:.0%} of the rows where {group['name']} are quarantined, against {others:.0%} of others."
+            )
+    return notes

@@ -1,0 +1,104 @@
+"""Get every file of a snapshot through ingest, on the cluster, skipping the pieces that have a receipt."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from distributed import Client, as_completed
+
+from mlpipe import stored
+from mlpipe.contract.columns import Reading
+from mlpipe.contract.model import Contract
+from mlpipe.data.ingest import Job, Segment, ingest
+from mlpipe.data.read import PIECE_ROWS, plan_pieces
+from mlpipe.data.snapshot import Source
+from mlpipe.errors import FileError
+from mlpipe.futures import submit
+from mlpipe.progress import say
+from mlpipe.state.storage import Storage, digest
+
+PARTS_FORMAT = 1
+_FILES_A_TASK = 500
+
+Pieces = dict[str, dict[int, list[Segment]]]
+"""By file key and piece."""
+
+
+def rules_name(contract: Contract, key_columns: dict[str, str]) -> str:
+    """Changes with anything that changes what ingest stores."""
+    columns = {
+        name: column.model_dump(exclude={"feature"}, exclude_defaults=True)
+        for name, column in contract.all_columns.items()
+    }
+    groups = [(rule.column, rule.cuts) for rule in contract.fairness.groups]
+    reading = contract.reading.model_dump(exclude_defaults=True)
+    return digest(PARTS_FORMAT, columns, groups, reading, contract.roles, contract.expectations, key_columns)
+
+
+def read_receipts(folder: Storage) -> Pieces:
+    pieces: Pieces = defaultdict(dict)
+    with ThreadPoolExecutor(8) as pool:
+        for receipt in pool.map(Storage.read, [file for file in folder.children() if file.name.endswith(".receipt")]):
+            _note(pieces, stored.loads(receipt))
+    return pieces
+
+
+def ingest_missing(
+    client: Client, contract: Contract, key_columns: dict[str, str], folder: Storage, sources: list[Source]
+) -> tuple[dict[str, list[Segment]], dict[str, str]]:
+    """By key: the segments of each file that could be read, and the reason for each that could not."""
+    pieces = read_receipts(folder)
+    needed = [source for source in sources if not _is_whole(pieces[source.key]) and not source.is_changing]
+    errors: dict[str, str] = {}
+    jobs: list[Job] = []
+    batches = [needed[start : start + _FILES_A_TASK] for start in range(0, len(needed), _FILES_A_TASK)]
+    for plan in [submit(client, "plan files", _plan, batch, contract.reading) for batch in batches]:
+        planned, failed = plan.result()
+        jobs += [job for job in planned if job.piece.index not in pieces[job.key]]
+        errors |= failed
+    tasks = [submit(client, "validate", ingest, contract, list(key_columns), folder, some) for some in _bundled(jobs)]
+    for done, (_, (segments, failed)) in enumerate(as_completed(tasks, with_results=True, loop=client.loop), 1):
+        _note(pieces, segments)
+        errors |= failed
+        if len(tasks) > 4 and done % -(-len(tasks) // 10) == 0:
+            say(f"Validated {done:,} of {len(tasks):,} partitions")
+    whole = [source.key for source in sources if _is_whole(pieces[source.key]) and source.key not in errors]
+    return {key: [segment for _, piece in sorted(pieces[key].items()) for segment in piece] for key in whole}, errors
+
+
+def _note(pieces: Pieces, receipt: list[Segment]) -> None:
+    """A piece that two tasks have stored, as after a crash, counts once."""
+    fresh: dict[tuple[str, int], list[Segment]] = defaultdict(list)
+    for segment in receipt:
+        fresh[segment.key, segment.piece].append(segment)
+    for (key, piece), segments in fresh.items():
+        pieces[key].setdefault(piece, segments)
+
+
+def _is_whole(pieces: dict[int, list[Segment]]) -> bool:
+    return bool(pieces) and len(pieces) == next(iter(pieces.values()))[0].pieces
+
+
+def _plan(sources: list[Source], reading: Reading) -> tuple[list[Job], dict[str, str]]:
+    jobs, errors = [], {}
+    for source in sources:
+        try:
+            pieces = plan_pieces(source.file, reading)
+        except FileError as error:
+            errors[source.key] = str(error).removeprefix(f"{source.file.name}: ")
+        else:
+            jobs += [Job(source.key, piece, len(pieces)) for piece in pieces]
+    return jobs, errors
+
+
+def _bundled(jobs: list[Job]) -> Iterator[list[Job]]:
+    bundle: list[Job] = []
+    rows = 0
+    for job in sorted(jobs, key=lambda job: (job.key, job.piece.index)):
+        if bundle and (rows + job.piece.rows > PIECE_ROWS or len(bundle) == _FILES_A_TASK):
+            yield bundle
+            bundle, rows = [], 0
+        bundle.append(job)
+        rows += job.piece.rows
+    if bundle:
+        yield bundle

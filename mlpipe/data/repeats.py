@@ -1,0 +1,73 @@
+"""Find rows that a later file exports again, and rows that repeat a unique value. The latest of each stays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlpipe.data.keys import PRINT, ROW, draw, hash_rows
+from mlpipe.data.parts import Part
+
+EXPORTED_AGAIN = "a later file has the same row"
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """Parts, and which file each of their rows came from. Files are numbered from the earliest."""
+
+    parts: list[Part]
+    starts: list[np.ndarray]
+    """For each part, the ROW at which each of its segments starts."""
+    files: list[np.ndarray]
+    rows: np.ndarray
+    """By file."""
+    twins: np.ndarray
+
+
+def beyond_chance(matches: np.ndarray, rows: np.ndarray, other_rows: np.ndarray, twins: np.ndarray) -> np.ndarray:
+    """Whether `rows` share more with `other_rows` than those, having `twins` among themselves, would by chance."""
+    return matches >= 5 + 4 * (twins + 1) * rows / np.maximum(other_rows, 1)
+
+
+def repeated_rows(holdings: Holdings, unique: str | None, has_id: bool, slice_: int, slices: int) -> list[np.ndarray]:
+    """For each part, the ROWs to set aside, among one slice of the hashes of `unique` or of the whole row."""
+    found = [_hashes(part, unique, slice_, slices) for part in holdings.parts]
+    hashes, rows = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
+    parts = np.repeat(np.arange(len(found), dtype=np.int32), [len(own) for _, own in found])
+    files = np.concatenate(
+        [
+            files[np.searchsorted(starts, own, side="right") - 1]
+            for (_, own), starts, files in zip(found, holdings.starts, holdings.files, strict=True)
+        ]
+    )
+    ordered = np.sort(hashes)
+    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    if not len(repeated):
+        return [rows[:0] for _ in found]
+    among = np.flatnonzero(repeated[np.searchsorted(repeated, hashes) % len(repeated)] == hashes)
+    among = among[np.lexsort((rows[among], files[among], hashes[among]))]
+    same = hashes[among[:-1]] == hashes[among[1:]]
+    earlier, later = among[:-1][same], among[1:][same]
+    if not unique:
+        earlier = earlier[_are_exports(holdings, files[earlier], files[later], has_id, slices)]
+    return [rows[earlier[parts[earlier] == part]] for part in range(len(found))]
+
+
+def _hashes(part: Part, unique: str | None, slice_: int, slices: int) -> tuple[np.ndarray, np.ndarray]:
+    table = part.read([unique or PRINT])
+    table = table.drop_null() if unique else table
+    hashes = hash_rows(table, [unique]) if unique else table[PRINT].to_numpy()
+    chosen = draw(hashes, 0, slices) == slice_
+    return hashes[chosen], table[ROW].to_numpy()[chosen]
+
+
+def _are_exports(holdings: Holdings, earlier: np.ndarray, later: np.ndarray, has_id: bool, slices: int) -> np.ndarray:
+    """Two people can have the same values, so it takes more matches than chance to call a file an export of another."""
+    count = len(holdings.rows)
+    pairs, pair_of, matches = np.unique(
+        earlier.astype(np.int64) * count + later, return_inverse=True, return_counts=True
+    )
+    one, other = np.divmod(pairs, count)
+    is_larger = holdings.rows[one] > holdings.rows[other]
+    larger, smaller = np.where(is_larger, one, other), np.where(is_larger, other, one)
+    exports = beyond_chance(matches * slices, holdings.rows[smaller], holdings.rows[larger], holdings.twins[larger])
+    return ((exports | (has_id and not holdings.twins.any())) & (one != other))[pair_of]

@@ -1,0 +1,112 @@
+"""Which files there are, by content. Nothing heavy is imported here, so that an idle run stays quick."""
+
+import hashlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from mlpipe.data.files import DataFile, filesystem, list_files, without_secrets
+from mlpipe.errors import InputError
+from mlpipe.state.project import Project
+from mlpipe.state.storage import digest
+
+UNFINISHED_SECONDS = 60
+"""How long after its last change a Parquet file with no footer still counts as being written."""
+_PARQUET_MARK = b"PAR1"
+_NOT_ABOUT_THE_MODEL = {
+    "data": True,
+    "test_data": True,
+    "state": True,
+    "intended_use": True,
+    "retrain": {"every", "cron", "min_new_rows", "approval", "keep_runs"},
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    file: DataFile
+    key: str
+    """A digest of the file's bytes and Hive keys."""
+    is_test: bool
+    is_changing: bool = False
+    """The file is being written again, and `key` is what it held before."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    sources: list[Source]
+    copies: list[str]
+    """Files that repeat another byte for byte."""
+    waiting: list[str]
+    """Files still being written."""
+    contract: str
+
+    @property
+    def digest(self) -> str:
+        return digest(self.contract, sorted((source.key, source.is_test) for source in self.sources))
+
+
+def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
+    """Files changed within `quiet_seconds` wait. Only files whose size or times have changed are read."""
+    listing = _list(project)
+    cache = project.storage / "fingerprints.json"
+    known = cache.read_json() or {}
+    places = {file: digest(is_test, file.name) for file, is_test in listing.items()}
+    stale = [file for file in listing if known.get(places[file], [None])[0] != file.signature]
+    with ThreadPoolExecutor(4) as pool:
+        keys = dict(zip(stale, pool.map(lambda file: _content_key(file, quiet_seconds), stale), strict=True))
+    current = {place: known[place] for place in places.values() if place in known}
+    current |= {places[file]: [file.signature, key] for file, key in keys.items() if key}
+    if current != known:
+        cache.write_json(current)
+
+    sources: dict[str, Source] = {}
+    copies = []
+    for file in (file for file in listing if places[file] in current):
+        source = Source(file, current[places[file]][1], listing[file], keys.get(file, "") is None)
+        first = sources.setdefault(source.key, source)
+        if first.is_test != source.is_test:
+            raise InputError(f"{file.name} under test_data is a copy of {first.file.name} under data. Remove one.")
+        if first is not source and file.size:
+            copies.append(file.name)
+    waiting = [file.name for file, key in keys.items() if key is None]
+    # Another MLflow store has no champion yet, so it needs a run even if nothing else has changed.
+    store = "" if project.has_own_store else without_secrets(project.tracking_uri)
+    contract = digest(project.contract.model_dump(exclude=_NOT_ABOUT_THE_MODEL, exclude_defaults=True), store)  # type: ignore[arg-type]
+    return Snapshot(list(sources.values()), copies, waiting, contract)
+
+
+def _list(project: Project) -> dict[DataFile, bool]:
+    """Each file, and whether it is of the separate test set, which may lie inside the data folder."""
+    contract = project.contract
+    data = list_files(project.locate(contract.data))
+    tests = list_files(project.locate(contract.test_data)) if contract.test_data else []
+    if contract.test_data and not tests:
+        raise InputError(f"test_data: {without_secrets(contract.test_data)} holds no data file. Check the path.")
+    test_urls = {file.url for file in tests}
+    listing = {file: False for file in data if file.url not in test_urls}
+    if tests and data and not listing:
+        raise InputError("data and test_data name the same files. Give the test set files of its own.")
+    names = {file.name for file in listing}
+    return listing | {replace(file, name=f"test/{file.name}") if file.name in names else file: True for file in tests}
+
+
+def _content_key(file: DataFile, quiet_seconds: float) -> str | None:
+    """None while the file is being written."""
+    age = time.time() - file.modified
+    if 0 <= age < quiet_seconds:
+        return None
+    fs, path = filesystem(file.url)
+    try:
+        with fs.open(path, "rb") as stream:
+            if not file.is_delimited and abs(age) < UNFINISHED_SECONDS and stream.read(4) == _PARQUET_MARK:
+                stream.seek(max(4, file.size - 4))
+                if stream.read(4) != _PARQUET_MARK:
+                    return None
+            stream.seek(0)
+            content = hashlib.file_digest(stream, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+    except PermissionError:  # Ingest names it and sets it aside; mending it changes the signature.
+        content = file.signature
+    return digest(content, file.partition, file.is_delimited)

@@ -1,0 +1,133 @@
+"""Encoded rows, and the four matrix forms that the algorithms share."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from mlpipe.features.categories import FIRST_LEVEL, FOLDS, MISSING, Levels
+from mlpipe.features.numbers import NumberScale
+from mlpipe.features.parts import label_of
+
+
+@dataclass(frozen=True)
+class Term:
+    """What one matrix column stands for."""
+
+    kind: Literal["number", "gap", "level", "effect"]
+    source: NumberScale | Levels
+    place: int = 0
+    """A level's code, or an effect's outcome."""
+
+    @property
+    def name(self) -> str:
+        name = label_of(self.source.column, self.source.part)
+        if isinstance(self.source, Levels):
+            return f"{name} = {self.source.name_of(self.place)}" if self.kind == "level" else f"{name} (effect)"
+        return f"{name} is missing" if self.kind == "gap" else name
+
+
+@dataclass(frozen=True)
+class Encoded:
+    scales: list[NumberScale]
+    categories: list[Levels]
+    numbers: np.ndarray
+    """Standardised, with NaN where missing."""
+    codes: np.ndarray
+    folds: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        folds = None if self.folds is None else self.folds[rows]
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], folds=folds)
+
+    def for_trees(self) -> np.ndarray:
+        """Numbers with their gaps, and each category's effects."""
+        return _side_by_side([self.numbers, *map(self._effects, range(len(self.categories)))])
+
+    def tree_terms(self) -> list[Term]:
+        terms = [Term("number", scale) for scale in self.scales]
+        return terms + [term for levels in self.categories for term in _effect_terms(levels)]
+
+    def for_linear(self, tamed: bool = False) -> np.ndarray:
+        """Filled numbers, a flag for each with gaps, an indicator for each common level, and effects for the rest."""
+        columns = [self._filled(tamed), self._gaps()]
+        for place, levels in enumerate(self.categories):
+            columns.append((self.codes[:, place] == levels.indicated[:, None]).T)
+            if levels.is_many_valued:
+                columns.append(self._effects(place))
+        return _side_by_side(columns)
+
+    def linear_terms(self) -> list[Term]:
+        terms = [Term("number", scale) for scale in self.scales]
+        terms += [Term("gap", scale) for scale in self.scales if scale.has_gaps]
+        for levels in self.categories:
+            terms += [Term("level", levels, int(code)) for code in levels.indicated]
+            terms += _effect_terms(levels) if levels.is_many_valued else []
+        return terms
+
+    def for_distances(self) -> np.ndarray:
+        """Few columns on one scale, none of which an outlier can take over."""
+        effects = [_tame(self._effects(place)) for place in range(len(self.categories))]
+        return _side_by_side([self._filled(tamed=True), self._gaps(), *effects])
+
+    def binned(self) -> list[np.ndarray]:
+        """A code for every number and category. A missing number has the code after its last bin."""
+        bins = [
+            np.searchsorted(np.append(scale.edges, np.inf), values)
+            for scale, values in zip(self.scales, self.numbers.T, strict=True)
+        ]
+        return bins + list(self.codes.T)
+
+    def replaced(self, columns: Collection[str], source: "Encoded") -> Self:
+        """These rows, with the given contract columns taken from `source` (as many rows, or one)."""
+        numbers = np.where([scale.column in columns for scale in self.scales], source.numbers, self.numbers)
+        codes = np.where([levels.column in columns for levels in self.categories], source.codes, self.codes)
+        return replace(self, numbers=numbers, codes=codes)
+
+    def typical(self) -> Self:
+        """One row of mean numbers and commonest levels."""
+        codes = [[FIRST_LEVEL if levels.names else MISSING for levels in self.categories]]
+        numbers = np.zeros((1, len(self.scales)), np.float32)
+        return replace(self, numbers=numbers, codes=np.array(codes, np.int32), folds=None)
+
+    def with_gaps(self, share: float, random: np.random.Generator) -> Self:
+        numbers = np.where(random.random(self.numbers.shape) < share, np.float32("nan"), self.numbers)
+        codes = np.where(random.random(self.codes.shape) < share, MISSING, self.codes)
+        return replace(self, numbers=numbers, codes=codes)
+
+    def with_outliers(self, share: float, deviations: float, random: np.random.Generator) -> Self:
+        wild = random.choice(np.array([-deviations, deviations], np.float32), self.numbers.shape)
+        return replace(self, numbers=np.where(random.random(self.numbers.shape) < share, wild, self.numbers))
+
+    def _filled(self, tamed: bool) -> np.ndarray:
+        filled = np.where(np.isnan(self.numbers), np.float32(0), self.numbers)
+        return _tame(filled) if tamed else filled
+
+    def _gaps(self) -> np.ndarray:
+        return np.isnan(self.numbers[:, [place for place, scale in enumerate(self.scales) if scale.has_gaps]])
+
+    def _effects(self, place: int) -> np.ndarray:
+        return self.categories[place].effects[FOLDS if self.folds is None else self.folds, self.codes[:, place]]
+
+
+def stack(pieces: list[Encoded]) -> Encoded:
+    folds = None if pieces[0].folds is None else np.concatenate([np.asarray(piece.folds) for piece in pieces])
+    numbers, codes = (np.vstack([getattr(piece, name) for piece in pieces]) for name in ("numbers", "codes"))
+    return replace(pieces[0], numbers=numbers, codes=codes, folds=folds)
+
+
+def _effect_terms(levels: Levels) -> list[Term]:
+    return [Term("effect", levels, outcome) for outcome in range(levels.effects.shape[2])]
+
+
+def _tame(values: np.ndarray) -> np.ndarray:
+    """Nearly unchanged near zero, and never past 4."""
+    return values / np.sqrt(1 + values * values / 16)
+
+
+def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(columns, axis=1, dtype=np.float32)

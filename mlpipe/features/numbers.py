@@ -1,0 +1,59 @@
+"""Standardising a number, and cutting it into bins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlpipe.stored import stored
+
+# Far past anything learned from, yet small enough that no product overflows float32.
+_FURTHEST = 1e6
+_ROWS_FOR_BINS = 20_000
+
+
+@stored
+@dataclass(frozen=True)
+class NumberScale:
+    column: str
+    part: str
+    center: float
+    scale: float
+    has_gaps: bool
+    edges: np.ndarray
+    """Between bins, in standardised units."""
+
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        return np.clip((values - self.center) / self.scale, -_FURTHEST, _FURTHEST)
+
+    def original(self, standardised: float) -> float:
+        return standardised * self.scale + self.center
+
+
+def fit_number(column: str, part: str, values: np.ndarray) -> NumberScale:
+    seen = values[~np.isnan(values)]
+    has_gaps = len(seen) < len(values)
+    if not len(seen):
+        return NumberScale(column, part, 0.0, 1.0, has_gaps, np.zeros(0))
+    tame = _without_wild_values(seen)
+    center = float(tame.mean())
+    scale = float(tame.std()) if tame.min() < tame.max() else 1.0
+    edges = _edges((seen[:_ROWS_FOR_BINS] - center) / scale, bins=int(np.clip(len(seen) ** (1 / 3), 4, 24)))
+    return NumberScale(column, part, center, scale, has_gaps, edges)
+
+
+def _without_wild_values(values: np.ndarray) -> np.ndarray:
+    """One 1e30 would otherwise set the scale, and leave every ordinary value the same in float32."""
+    low, high = np.quantile(values[:_ROWS_FOR_BINS], [0.01, 0.99], method="nearest")
+    reach = 10 * (high - low) or 1e100
+    return np.clip(values, low - reach, high + reach)
+
+
+def _edges(values: np.ndarray, bins: int) -> np.ndarray:
+    """Half by rows and half by distinct values, so that a column of mostly zeros still gets bins above zero."""
+    ordered = np.sort(values)
+    distinct = np.unique(ordered)
+    shares = np.linspace(0, 1, bins // 2 + 1)
+    picked = np.concatenate([among[(shares * (len(among) - 1)).astype(int)] for among in (ordered, distinct)])
+    below = np.unique(np.searchsorted(distinct, picked))
+    below = below[below < len(distinct) - 1]
+    return (distinct[below] + distinct[below + 1]) / 2

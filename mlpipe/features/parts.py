@@ -1,0 +1,60 @@
+"""Each column type as plain numbers and categories."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MICROSECONDS_A_DAY = 86_400e6
+_CALENDAR = {"month": pc.month, "weekday": pc.day_of_week, "hour": pc.hour}
+
+
+@dataclass
+class Parts:
+    """Keyed by (column, part). A column that is one number or one category has the part ""."""
+
+    numbers: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    categories: dict[tuple[str, str], pa.DictionaryArray] = field(default_factory=dict)
+
+
+def split_into_parts(table: pa.Table, types: dict[str, str]) -> Parts:
+    parts = Parts()
+    for name, kind in types.items():
+        values = one_array(table[name])
+        if kind == "category":
+            parts.categories[name, ""] = values
+        elif kind == "datetime":
+            parts.numbers[name, "days since 1970"] = as_floats(values) / MICROSECONDS_A_DAY
+            for part, extract in _CALENDAR.items():
+                parts.categories[name, part] = extract(values).dictionary_encode()
+        elif kind == "vector":
+            matrix = np.full((len(values), values.type.list_size), np.nan)
+            matrix[as_floats(values.is_valid()) == 1] = as_floats(values.flatten()).reshape(-1, matrix.shape[1])
+            parts.numbers.update({(name, str(place)): column for place, column in enumerate(matrix.T)})
+        else:
+            parts.numbers[name, ""] = as_floats(values)
+    return parts
+
+
+def one_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def as_floats(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Numbers, booleans or times (in microseconds), with NaN where missing."""
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.int64())
+    if values.type != pa.float64():
+        values = values.cast(pa.float64(), safe=False)
+    return values.to_numpy(zero_copy_only=False)
+
+
+def look_up(values: pa.DictionaryArray, per_value: np.ndarray, missing: object) -> np.ndarray:
+    """For each row, the entry of `per_value` that stands at its value's place in the dictionary."""
+    places = values.indices.fill_null(-1) if values.null_count else values.indices
+    return np.append(per_value, np.array([missing], per_value.dtype))[places.to_numpy()]
+
+
+def label_of(column: str, part: str) -> str:
+    return f"{column} ({part})" if part else column

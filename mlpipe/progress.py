@@ -1,0 +1,40 @@
+"""Progress lines. They go to the `mlpipe` logger, and never hold a value from a row."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+LOGGER = logging.getLogger("mlpipe")
+LOGGER.setLevel(logging.INFO)
+LOGGER.propagate = False
+LOGGER.addHandler(logging.NullHandler())
+
+
+def say(line: str) -> None:
+    LOGGER.info(line)
+
+
+@contextmanager
+def heard_by(handler: logging.Handler) -> Iterator[None]:
+    LOGGER.addHandler(handler)
+    try:
+        yield
+    finally:
+        LOGGER.removeHandler(handler)
+
+
+@contextmanager
+def shown() -> Iterator[None]:
+    """Print each line to standard error with the seconds so far, above a spinner if that is a terminal."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console, began = Console(stderr=True, soft_wrap=True, highlight=False), time.monotonic()
+
+    class Printer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            console.print(Text.assemble((f"{time.monotonic() - began:5.1f} s  ", "dim"), record.getMessage()))
+
+    with heard_by(Printer()), console.status("") if console.is_terminal else nullcontext():
+        yield

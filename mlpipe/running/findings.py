@@ -1,0 +1,120 @@
+"""What a training run found, as the JSON that the terminal, the report and the model card are all made from."""
+
+from typing import Any
+
+from mlpipe import __version__
+from mlpipe.contract.model import Contract
+from mlpipe.data.dataset import Dataset
+from mlpipe.data.files import without_secrets
+from mlpipe.data.intake import Intake
+from mlpipe.data.quality import quality
+from mlpipe.errors import listed
+from mlpipe.fairness.gate import judge
+from mlpipe.training.choice import Choice, cost_of
+from mlpipe.training.confirmation import CHALLENGER, CHAMPION, UNREPAIRED
+from mlpipe.training.contest import Contest
+from mlpipe.training.decision import Decision
+
+
+def about_data(intake: Intake) -> dict[str, Any]:
+    found = quality(intake)
+    return {
+        "contract": _about_contract(intake.contract),
+        "snapshot": intake.snapshot.digest,
+        "quality": found,
+        "notes": found["notes"],
+    }
+
+
+def about_training(contest: Contest, dataset: Dataset, choice: Choice, decision: Decision) -> dict[str, Any]:
+    task, course, confirmation = contest.task, contest.course, decision.confirmation
+    chosen_on = sum(check.count for _, check in course.folds)
+    return {
+        "audit": decision.audit.to_dict(),
+        "chosen": choice.chosen.name,
+        "best": choice.best.name,
+        "metric": task.metric_name,
+        "headline_metrics": list(dict.fromkeys([task.metric_name, task.fallback_metric, *task.metrics]))[:2],
+        "higher_is_better": task.metric.sign > 0,
+        "split": dataset.describe() | {"folds": len(course.folds), "rows_chosen_on": chosen_on},
+        "test": {"metrics": confirmation.assessments[CHALLENGER].metrics, "rows": confirmation.metric_rows},
+        "repair": _about_repair(contest, choice, decision),
+        "previous_champion": _about_champion(decision),
+        "drift": decision.defence and decision.defence.drift,
+        "warnings": _warnings(decision),
+        "advice": _advice(task.contract, decision),
+    }
+
+
+def _about_contract(contract: Contract) -> dict[str, Any]:
+    unused = [name for name in contract.columns if name not in {*contract.features, *contract.roles.values()}]
+    shown = {"name", "intended_use", "task", "target", "positive", "id", "time", "weight", "seed", "floors"}
+    return contract.model_dump(mode="json", include=shown | {"operating_point", "fairness"}) | {
+        "data": without_secrets(contract.data),
+        "features": {name: column.type for name, column in contract.features.items()},
+        "not_features": unused,
+        "mlpipe": __version__,
+    }
+
+
+def _about_repair(contest: Contest, choice: Choice, decision: Decision) -> dict[str, Any] | None:
+    task, chosen = contest.task, choice.chosen
+    if not chosen.repair_of:
+        return None
+    before = decision.confirmation.assessments[UNREPAIRED]
+    after = decision.confirmation.assessments[CHALLENGER]
+    return {
+        "method": task.contract.fairness.repair,
+        "of": chosen.repair_of.name,
+        "cost_metric": task.fallback_metric,
+        "cost": cost_of(task, choice.best, chosen),
+        "test_cost": task.cost(before.value(task.fallback_metric), after.value(task.fallback_metric)),
+        "metrics_before": before.metrics,
+        "audit_before": judge(before.tally, task.contract.fairness).to_dict(),
+    }
+
+
+def _about_champion(decision: Decision) -> dict[str, Any] | None:
+    defence, confirmation = decision.defence, decision.confirmation
+    if not defence:
+        return None
+    audit = defence.audit
+    return {
+        "version": defence.version,
+        "misfit": defence.misfit,
+        "faults": defence.faults,
+        "metrics": None if defence.misfit else confirmation.assessments[CHAMPION].metrics,
+        "challenger_advantage": confirmation.advantage,
+        "audit": audit
+        and {"verdict": audit.verdict, "sentence": audit.sentence, "failures": audit.failures, "alpha": audit.alpha},
+    }
+
+
+def _warnings(decision: Decision) -> list[str]:
+    defence = decision.defence
+    if not defence:
+        return []
+    warnings = [f"Version {defence.version} fails on today's data: {fault}." for fault in defence.faults]
+    drifted = [column["column"] for column in (defence.drift or {}).get("columns", ()) if column["size"] == "large"]
+    return warnings + (
+        [f"The new rows differ much from version {defence.version}'s in: {listed(drifted, 8)}."] if drifted else []
+    )
+
+
+def _advice(contract: Contract, decision: Decision) -> list[str]:
+    """What the user can change when the gate blocks a model."""
+    if decision.outcome != "blocked" or "gate" not in decision.reason:
+        return []
+    policy = contract.fairness
+    advice = ["Add rows, or better features, for the groups that fall short."]
+    if hidden := [name for name in contract.group_columns if name not in contract.features]:
+        advice.append(
+            f"Where it is lawful, let models learn from {listed(hidden)}: list it under columns with feature: true."
+        )
+    if contract.positive is not None and policy.repair != "group_thresholds":
+        advice.append("Where it is lawful, allow a threshold for each group: fairness.repair: group_thresholds.")
+    return [
+        *advice,
+        f"Accept a costlier repair: raise fairness.max_repair_cost from {policy.max_repair_cost:g}.",
+        "Accept the gap knowingly: name the group and your reason under fairness.waivers.",
+    ]

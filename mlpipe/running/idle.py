@@ -1,0 +1,54 @@
+"""The result of a run that trains nothing. Nothing heavy is imported here."""
+
+from typing import Any
+
+from mlpipe.data.snapshot import Snapshot
+from mlpipe.errors import InputError, listed
+from mlpipe.state.ledger import Ledger
+from mlpipe.state.project import Project
+
+Result = dict[str, Any]
+"""The JSON of `mlpipe run`; docs/commands.md lists its keys."""
+
+
+def bare_result(project: Project, ledger: Ledger, outcome: str, reason: str) -> Result:
+    report = project.run_folder(ledger.trained["run"]) / "report.html" if ledger.trained else None
+    return {
+        "outcome": outcome,
+        "reason": reason,
+        "rows": ledger.rows,
+        "champion": ledger.champion,
+        "candidates": [],
+        "audit": {},
+        "report": str(report) if report and report.exists() else None,
+        "name": project.contract.name,
+        "waiting_version": ledger.waiting_version,
+        "rejected_files": list(ledger.rejected.values()),
+    }
+
+
+def idle_result(
+    project: Project, ledger: Ledger, snapshot: Snapshot, force: bool, is_scheduled: bool = False
+) -> Result | None:
+    """None if there is work to do. A person who asks again is told again what was wrong; a schedule is not."""
+    waiting = _waiting(snapshot)
+    if is_scheduled and not snapshot.sources:
+        return bare_result(project, ledger, "unchanged", f"There is no data yet.{waiting}")
+    require_data(project, snapshot)
+    if force or snapshot.digest != ledger.snapshot:
+        return None
+    if ledger.error and not is_scheduled:
+        raise InputError(ledger.error)
+    last = f" The last run was blocked: {ledger.blocked}" if ledger.blocked else ""
+    return bare_result(project, ledger, "unchanged", f"The data and the contract have not changed.{waiting}{last}")
+
+
+def require_data(project: Project, snapshot: Snapshot) -> None:
+    if not snapshot.sources:
+        raise InputError(
+            f"{project.data_name} holds no finished .parquet, .csv or .tsv file. Add one.{_waiting(snapshot)}"
+        )
+
+
+def _waiting(snapshot: Snapshot) -> str:
+    return f" Still being written, or cut short: {listed(snapshot.waiting)}." if snapshot.waiting else ""

@@ -1,0 +1,133 @@
+"""Everything that can be found wrong before a cluster starts."""
+
+from itertools import islice
+
+from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.contract.load import ContractError
+from mlpipe.contract.model import Contract
+from mlpipe.data.headers import match_headers
+from mlpipe.data.labels import label_key, label_spellings
+from mlpipe.data.read import column_names, plan_pieces, read_piece
+from mlpipe.data.rules import Rule, compile_rules, passed_through
+from mlpipe.data.snapshot import Snapshot
+from mlpipe.errors import FileError, InputError, listed, nearest
+from mlpipe.state.project import Project
+from mlpipe.tasks.base import BLEND
+from mlpipe.tasks.catalogue import task_type
+
+_BYTES_TO_PEEK_AT, _FILES_TO_PEEK_AT = 50_000_000, 50
+# These are evaluated as code or queries, or depend on an order that rows do not have here.
+_REFUSED = ("row_condition", "condition_parser", "$PARAMETER", "query", "unexpected_rows", "other_table", "creasing")
+
+
+def preflight(project: Project, snapshot: Snapshot) -> None:
+    try:
+        check_contract(project.contract)
+        _check_columns(project.contract, snapshot)
+        _check_positive(project.contract, snapshot)
+    except ContractError as error:
+        raise error.located(project.text, project.path.name) from None
+
+
+def check_contract(contract: Contract) -> None:
+    task = task_type(contract)
+    task.check(contract)
+    if not contract.features:
+        raise ContractError(("columns",), "no column is a feature. List the features here; `mlpipe init` drafts them.")
+    for place, name in enumerate(contract.algorithms or ()):
+        if name not in task.algorithms:
+            raise ContractError(
+                ("algorithms", place), f"{name!r} is not for {contract.task}. {nearest(name, task.algorithms)}"
+            )
+    if contract.algorithms and set(contract.algorithms) == {BLEND}:
+        raise ContractError(("algorithms",), "a blend needs others to blend. List them too.")
+    fitted = [name for name in task.algorithms if name != BLEND]
+    for name, params in contract.parameters.items():
+        if name not in fitted:
+            raise ContractError(("parameters", name), f"no such algorithm for {contract.task}. {nearest(name, fitted)}")
+        known = ALGORITHMS[name].parameters(2 if contract.task == "classification" else 0)
+        for key in params.keys() - known:
+            raise ContractError(("parameters", name, key), f"unknown parameter. {nearest(key, sorted(known))}")
+    metrics = {("floors", name): name for name in contract.floors} | {("metric",): contract.metric}
+    for where, name in metrics.items():
+        if name is not None and name not in task.metrics:
+            raise ContractError(where, f"{name!r} is not a metric of this task. {nearest(name, task.metrics)}")
+    for place, config in enumerate(contract.expectations):
+        _check_expectation(contract, place, Rule("", *passed_through(config)))
+    try:
+        compile_rules(contract)
+    except ValueError:
+        raise ContractError(("columns",), "a number column lists `values` that are not numbers. Fix them.") from None
+
+
+def _check_expectation(contract: Contract, place: int, rule: Rule) -> None:
+    # Slow to import, and needed here only for a contract that passes expectations through.
+    from great_expectations.expectations.registry import list_registered_expectation_implementations as known_types
+
+    from mlpipe.data.expectations import build
+
+    where = ("expectations", place)
+    if rule.type not in known_types():
+        raise ContractError(
+            where, f"`type` must name a Great Expectations expectation. {nearest(rule.type, known_types())}"
+        )
+    nested = [key for value in rule.kwargs.values() if isinstance(value, dict) for key in value]
+    for word in _REFUSED:
+        if any(word in str(name) for name in (rule.type, *rule.kwargs, *nested)):
+            raise ContractError(
+                where, "conditions, queries, parameters and rules about order are not allowed. Remove it."
+            )
+    try:
+        build(rule)
+    except (ValueError, TypeError) as error:
+        raise ContractError(where, f"{' '.join(str(error).split())}. Fix its arguments.") from None
+    for name in set(rule.columns) - contract.all_columns.keys():
+        raise ContractError(where, f"{name!r} is not under `columns`. {nearest(name, contract.all_columns)}")
+
+
+def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
+    """A file that lacks a column is set aside later. A column that no file has is a slip in the contract."""
+    unseen, headers, errors = dict(contract.all_columns), {}, []
+    for source in snapshot.sources:
+        try:
+            names = column_names(source.file, contract.reading)
+            unseen = {name: own for name, own in unseen.items() if name not in match_headers(names, [name])}
+        except FileError as error:
+            errors.append(error)
+            continue
+        headers.update(dict.fromkeys(names))
+        if not unseen:
+            return
+    if not headers:
+        raise errors[0] if errors else InputError("every file is empty. Add data.")
+    places = {name: ("columns", name) for name in contract.columns}
+    places |= {name: ("fairness", "groups", place) for place, name in enumerate(contract.group_columns)}
+    places |= {name: (role,) for role, name in contract.roles.items()}
+    name = next(iter(unseen))
+    files = listed(source.file.name for source in snapshot.sources)
+    raise ContractError(places[name], f"no file has a column {name!r} (looked in {files}). {nearest(name, headers)}")
+
+
+def _check_positive(contract: Contract, snapshot: Snapshot) -> None:
+    """Only where reading the labels takes no time. Training checks again, on the accepted rows."""
+    files = [source.file for source in islice(snapshot.sources, _FILES_TO_PEEK_AT + 1)]
+    if contract.positive is None or contract.target is None or len(files) > _FILES_TO_PEEK_AT:
+        return
+    if sum(file.size for file in files) > _BYTES_TO_PEEK_AT:
+        return
+    column, reading, found = contract.all_columns[contract.target], contract.reading, {}
+    positive = label_key(contract.positive, column)
+    for file in files:
+        try:
+            for table in (
+                t for piece in plan_pieces(file, reading) for t in read_piece(piece, reading, [contract.target])
+            ):
+                found |= label_spellings(table, contract.target, column, reading)
+                if positive in found:
+                    return
+        except FileError:
+            continue
+    if found:
+        values = listed(map(repr, found.values()))
+        problem = f"{contract.positive!r} never occurs in {contract.target!r}, which has {values}."
+        raise ContractError(("positive",), f"{problem} Fix it, or add rows that have it.")

@@ -1,0 +1,98 @@
+"""One run's place in the project: whether the validated data calls for training, and writing down how it ended."""
+
+import json
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from distributed import Client
+
+from mlpipe.data.dataset import Dataset
+from mlpipe.data.intake import Intake
+from mlpipe.errors import listed
+from mlpipe.running.idle import Result, bare_result
+from mlpipe.state.history import new_run_name, record_decision
+from mlpipe.state.ledger import read_ledger, write_ledger
+from mlpipe.state.project import Project
+from mlpipe.state.storage import Storage
+from mlpipe.tracking.registry import CHAMPION, WAITING, Registry
+from mlpipe.tracking.store import open_store
+
+
+class Run:
+    """Made under the contract's lock."""
+
+    def __init__(self, project: Project, client: Client) -> None:
+        self.project, self.client = project, client
+        self.name = new_run_name()
+        self.ledger = read_ledger(project.storage)
+        # MLflow takes seconds to import and open, which pass while the cluster works.
+        opener = ThreadPoolExecutor(1)
+        self._store: Future[Any] = opener.submit(open_store, project)
+        opener.shutdown(wait=False)
+
+    @property
+    def registry(self) -> Registry:
+        return Registry(self._store.result(), self.project)
+
+    def newly_rejected(self, intake: Intake) -> list[dict[str, str]]:
+        return [file for key, file in _rejected(intake).items() if key not in self.ledger.rejected]
+
+    def reason_to_wait(self, intake: Intake) -> tuple[str, str] | None:
+        """The outcome and its reason, if the accepted rows give no cause to train again."""
+        trained, files = self.ledger.trained, intake.accepted_by_file()
+        if trained.get("contract") != intake.snapshot.contract:
+            return None
+        with_rows = [{key: rows for key, rows in own.items() if rows} for own in (trained["files"], files)]
+        if with_rows[0] == with_rows[1]:
+            if rejected := self.newly_rejected(intake):
+                names = listed(file["name"] for file in rejected)
+                return "blocked", f"Nothing new can be used. Rejected: {names}, as {rejected[0]['reason']}"
+            return "unchanged", "The accepted rows are those of the last training."
+        new, needed = sum(files.values()) - sum(trained["files"].values()), self.project.contract.retrain.min_new_rows
+        if with_rows[0].items() <= with_rows[1].items() and new < needed:
+            return "unchanged", f"{new:,} rows are new, and retrain.min_new_rows waits for {needed:,}."
+        return None
+
+    def result(self, intake: Intake, outcome: str, reason: str) -> Result:
+        """What every result has."""
+        ledger, registry = self.ledger, self.registry
+        ledger.champion, ledger.waiting_version = registry.describe(CHAMPION), registry.aliased(WAITING)
+        result = bare_result(self.project, ledger, outcome, reason)
+        rejected = {"rejected_files": list(_rejected(intake).values()), "newly_rejected": self.newly_rejected(intake)}
+        return result | {"run": self.name, "rows": intake.rows, **rejected}
+
+    def keep(self, result: Result, documents: dict[str, str]) -> None:
+        folder = Storage(str(self.project.run_folder(self.name)))
+        for name, text in (documents | {"result.json": json.dumps(result, indent=1, allow_nan=False)}).items():
+            (folder / name).write(text.encode())
+
+    def note_training(self, dataset: Dataset, models: dict[str, str]) -> None:
+        intake = dataset.intake
+        self.ledger.split = asdict(dataset.split)
+        files = intake.accepted_by_file()
+        self.ledger.trained = {"run": self.name, "contract": intake.snapshot.contract, "files": files, "models": models}
+
+    def finish(self, intake: Intake, result: Result, error: str | None = None) -> Result:
+        """The last step: only now does the snapshot count as done."""
+        ledger, snapshot = self.ledger, intake.snapshot
+        decision = {key: result.get(key) for key in ("outcome", "reason", "rows", "champion", "chosen", "warnings")}
+        files = {
+            "new_files": [source.file.name for source in snapshot.sources if source.key not in ledger.arrivals][:20]
+        }
+        record_decision(self.project.storage, self.name, decision | files | {"verdict": result["audit"].get("verdict")})
+        ledger.snapshot, ledger.rows, ledger.arrivals = snapshot.digest, intake.rows, intake.arrivals
+        ledger.rejected, ledger.rules, ledger.key_columns = _rejected(intake), intake.folder.name, intake.key_columns
+        ledger.error = error
+        if result["outcome"] != "unchanged":
+            ledger.blocked = result["reason"] if result["outcome"] == "blocked" else None
+        write_ledger(self.project.storage, ledger)
+        return result
+
+
+def _rejected(intake: Intake) -> dict[str, dict[str, str]]:
+    return {
+        source.key: {"name": source.file.name, "reason": intake.rejected[source.key]}
+        for source in intake.snapshot.sources
+        if source.key in intake.rejected
+    }

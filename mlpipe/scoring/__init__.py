@@ -1,0 +1,1 @@
+"""A trained model, and scoring raw rows with it. It needs neither Dask nor MLflow."""

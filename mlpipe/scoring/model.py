@@ -1,0 +1,104 @@
+"""The whole of a trained model: how to cast raw rows, encode them, score them and decide."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mlpipe import stored
+from mlpipe.algorithms import catalogue as _algorithms  # noqa: F401  (makes their stored classes known)
+from mlpipe.algorithms.base import Fitted
+from mlpipe.contract.columns import Column, Reading
+from mlpipe.data.cast import conform
+from mlpipe.data.frames import table_from_frame
+from mlpipe.errors import InputError
+from mlpipe.fairness.groups import group_labels
+from mlpipe.fairness.policy import GroupRule
+from mlpipe.features.encoded import Encoded
+from mlpipe.features.encoder import Encoder
+from mlpipe.scoring.problems import check_columns, problems
+from mlpipe.scoring.reasons import neighbours, reasons
+from mlpipe.tasks import blend as _blend  # noqa: F401
+from mlpipe.tasks import heads as _heads  # noqa: F401
+from mlpipe.tasks.base import Head
+from mlpipe.tasks.membership import Membership
+from mlpipe.tasks.metrics import Outcome
+
+FORMAT = 1
+
+
+@stored.stored
+@dataclass(frozen=True)
+class Model:
+    name: str
+    """The candidate's."""
+    columns: dict[str, dict[str, Any]]
+    """The contract's entries for the columns that scoring needs."""
+    reading: dict[str, Any]
+    encoder: Encoder
+    fitted: Fitted
+    head: Head
+    membership: Membership | None = None
+    """For the default repair."""
+    group_rules: list[dict[str, Any]] = field(default_factory=list)
+    """For thresholds by group."""
+    main_columns: list[str] = field(default_factory=list)
+    """The features that may be given as a row's reasons."""
+    origin: dict[str, Any] = field(default_factory=dict)
+    """What it learned from, for comparing it with a later model."""
+
+    @cached_property
+    def input_columns(self) -> dict[str, Column]:
+        return {name: Column(**column) for name, column in self.columns.items()}
+
+    @cached_property
+    def input_reading(self) -> Reading:
+        return Reading(**self.reading)
+
+    def hints(self, table: pa.Table, x: Encoded) -> Any:
+        """What a repair knows of each row's groups; None if there is no repair."""
+        if self.group_rules:
+            rules = [GroupRule(**rule) for rule in self.group_rules]
+            return group_labels(table.select([rule.column for rule in rules]).to_pandas(), rules)
+        return self.membership.predict(x.for_trees()) if self.membership else None
+
+    def score(self, raw: pa.Table, explain: bool = False, reading: Reading | None = None) -> dict[str, pa.Array]:
+        """The columns to add to raw rows. A row that breaks the contract is scored as well as can be, and flagged."""
+        conformed = conform(raw, self.input_columns, reading or self.input_reading)
+        check_columns(self.input_columns, conformed)
+        flags = problems(self.input_columns, conformed)
+        if not len(raw):  # The libraries refuse to score no rows, but the columns and their types are still wanted.
+            blank = pa.table({field.name: pa.nulls(1, field.type) for field in conformed.table.schema})
+            return {name: column[:0] for name, column in self.score_cast(blank, explain).items()} | {"problems": flags}
+        return self.score_cast(conformed.table, explain) | {"problems": flags}
+
+    def predict(self, rows: Any, explain: bool = False) -> pd.DataFrame:
+        """For anything that a DataFrame can be made from."""
+        if isinstance(rows, dict) and not any(np.ndim(value) for value in rows.values()):
+            rows = [rows]
+        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+        return pa.table(self.score(table_from_frame(frame), explain)).to_pandas().set_axis(frame.index)
+
+    def score_cast(self, table: pa.Table, explain: bool = False) -> dict[str, pa.Array]:
+        x = self.encoder.encode(table)
+        margins = self.fitted.margins(x)
+        outcome: Outcome = self.head.outcome(margins, self.hints(table, x))
+        answer = self.head.columns(outcome)
+        if explain:
+            answer["reasons"] = reasons(self.fitted, self.head, self.main_columns, table, x, margins, outcome)
+            answer |= neighbours(self.fitted, self.head, x)
+        return answer
+
+
+def dump_model(model: Model) -> bytes:
+    return stored.dumps([FORMAT, stored.dumps(model)])
+
+
+def load_model(data: bytes) -> Model:
+    version, body = stored.loads(data)
+    if version > FORMAT:
+        raise InputError(f"this model was saved by a later mlpipe (format {version}). Upgrade mlpipe.")
+    return stored.loads(body)

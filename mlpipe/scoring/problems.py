@@ -1,0 +1,63 @@
+"""Flag the rows to be scored that break the contract's column rules.
+
+These are the rules that Great Expectations checks in training. One call of it takes longer than a served row may.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from mlpipe.contract.columns import Column
+from mlpipe.data.cast import Conformed
+from mlpipe.data.rules import presence_rule, type_rule, value_rules
+from mlpipe.errors import FileError, listed
+from mlpipe.features.parts import as_floats, look_up, one_array
+
+
+def check_columns(columns: dict[str, Column], conformed: Conformed) -> None:
+    all_absent = len(conformed.absent) == len(columns)
+    lacking = [name for name in conformed.absent if columns[name].required or all_absent]
+    if lacking:
+        unexpected = f" Columns that the model does not use: {listed(conformed.extra, 10)}." if conformed.extra else ""
+        raise FileError(f"the rows lack {listed(map(repr, lacking), 10)}. Add or rename the columns.{unexpected}")
+
+
+def problems(columns: dict[str, Column], conformed: Conformed) -> pa.Array:
+    """For each row the rules that it breaks, or null."""
+    rows = len(conformed.table)
+    broken = [
+        (rule, where)
+        for name, column in columns.items()
+        for rule, where in _broken(name, column, conformed)
+        if where.any()
+    ]
+    if not broken:
+        return pa.nulls(rows, pa.string())
+    texts = np.full(rows, "", object)
+    for rule, where in broken:
+        texts[where] += f"; {rule}"
+    return pa.array([text[2:] or None for text in texts], pa.string())
+
+
+def _broken(name: str, column: Column, conformed: Conformed) -> Iterator[tuple[str, np.ndarray]]:
+    values = one_array(conformed.table[name])
+    unreadable = conformed.unreadable.get(name, np.False_)
+    yield type_rule(name, column), unreadable
+    if name in conformed.absent:
+        yield f"{name} is absent", np.ones(len(values), bool)
+    elif column.required and column.max_missing is None and values.null_count:
+        yield presence_rule(name), (as_floats(values.is_null()) == 1) & ~unreadable
+    for rule in value_rules(name, column):
+        yield rule.name, _outside(values, rule.kwargs)
+
+
+def _outside(values: pa.Array, limits: dict) -> np.ndarray:
+    if pa.types.is_dictionary(values.type):
+        allowed = set(limits["value_set"])
+        return look_up(values, np.array([text not in allowed for text in values.dictionary.to_pylist()], bool), False)
+    numbers = as_floats(values)
+    if "value_set" in limits:
+        return ~np.isin(numbers, limits["value_set"]) & ~np.isnan(numbers)
+    low, high = limits["min_value"], limits["max_value"]
+    return (numbers < (-np.inf if low is None else low)) | (numbers > (np.inf if high is None else high))

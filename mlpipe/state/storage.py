@@ -1,0 +1,87 @@
+"""A folder at a path or an fsspec URL, in which a file appears whole or not at all."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from mlpipe.data.files import filesystem, without_secrets
+
+
+@dataclass(frozen=True)
+class Storage:
+    url: str = field(repr=False)
+
+    def __truediv__(self, name: str) -> "Storage":
+        return Storage(f"{self.url.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return without_secrets(self.url)
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    def open(self) -> IO[bytes]:
+        fs, path = filesystem(self.url)
+        return fs.open(path, "rb", cache_type="none")
+
+    def read(self) -> bytes | None:
+        fs, path = filesystem(self.url)
+        try:
+            return fs.cat_file(path)
+        except FileNotFoundError:
+            return None
+
+    def read_json(self) -> Any:
+        return json.loads(self.read() or "null")
+
+    @contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        fs, path = filesystem(self.url)
+        folder = path.rpartition("/")[0]
+        if "file" not in fs.protocol:  # An object store shows an object only once it is committed.
+            with fs.open(path, "wb", autocommit=False) as upload:
+                yield upload
+            upload.commit()
+            return
+        os.makedirs(folder, exist_ok=True)
+        draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
+        try:
+            with open(draft, "wb") as file:
+                yield file
+            os.replace(draft, path)
+        finally:
+            if os.path.exists(draft):
+                os.remove(draft)
+
+    def write(self, data: bytes) -> None:
+        with self.writing() as file:
+            file.write(data)
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value, indent=1).encode())
+
+    def children(self) -> list["Storage"]:
+        fs, path = filesystem(self.url)
+        fs.invalidate_cache()
+        paths = fs.ls(path, detail=False) if fs.exists(path) else []
+        return [self / name for name in sorted(child.rstrip("/").rpartition("/")[2] for child in paths)]
+
+    def remove(self) -> int:
+        """Returns the bytes freed."""
+        fs, path = filesystem(self.url)
+        if not fs.exists(path):
+            return 0
+        size = fs.du(path)
+        fs.rm(path, recursive=True)
+        return size
+
+
+def digest(*values: Any) -> str:
+    """A short name that is the same for the same plain values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:24]

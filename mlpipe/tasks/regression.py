@@ -1,0 +1,68 @@
+"""Regression: predicting a number."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mlpipe.contract.load import ContractError
+from mlpipe.contract.model import Contract
+from mlpipe.fairness.policy import OperatingPoint
+from mlpipe.fairness.repair import tune_shift
+from mlpipe.fairness.slices import find_weak_slices
+from mlpipe.fairness.tally import Tally, tally_errors
+from mlpipe.features.parts import as_floats
+from mlpipe.tasks.base import BLEND, Head, Task
+from mlpipe.tasks.heads import Quantity
+from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    algorithms = (
+        "linear_regression",
+        "decision_tree",
+        "random_forest",
+        "gradient_boosting",
+        "svm",
+        "knn",
+        "neural_network",
+        BLEND,
+    )
+    metrics = REGRESSION_METRICS
+    fallback_metric = "rmse"
+
+    @classmethod
+    def check(cls, contract: Contract) -> None:
+        if contract.target is None:
+            raise ContractError(("target",), "regression needs the column to predict. Add `target:`.")
+        for_classes = {
+            ("positive",): contract.positive is not None,
+            ("operating_point",): contract.operating_point != OperatingPoint(),
+            ("fairness", "repair"): contract.fairness.repair == "group_thresholds",
+        }
+        for place in (place for place, is_set in for_classes.items() if is_set):
+            raise ContractError(place, "this is for two classes, not for regression. Remove it.")
+
+    def target(self, table: pa.Table) -> np.ndarray:
+        return as_floats(table[self.contract.target])
+
+    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+        return Quantity(str(self.contract.target))
+
+    def tally(self, truth: Truth, outcome: Outcome, with_curves: bool = False) -> Tally:
+        return tally_errors(truth.groups, truth.y, outcome.value, truth.ids)
+
+    def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:
+        return (evidence[:, 0] - truth.y) ** 2
+
+    def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
+        return tune_shift(outcome.value, hints, truth.groups, truth.y, self.contract.fairness, truth.ids)
+
+    def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]:
+        errors = np.abs(outcome.value - truth.y)
+        return find_weak_slices(frame, None, outcome.value, self.contract.seed, loss=errors, confirm=confirm)
+
+    def cost(self, best: float, other: float) -> float:
+        return (other - best) / (best or 1)

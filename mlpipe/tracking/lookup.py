@@ -1,0 +1,33 @@
+"""Find the model that a user names."""
+
+from mlpipe.errors import InputError, nearest
+from mlpipe.state.ledger import read_ledger
+from mlpipe.state.project import Project
+from mlpipe.tracking.packaged import read_model
+from mlpipe.tracking.registry import CHAMPION, WAITING, Registry
+from mlpipe.tracking.store import has_store, open_store, reaching_mlflow
+
+
+def open_registry(project: Project) -> Registry:
+    if not has_store(project):
+        raise InputError(f"{project.contract.name} has not been trained yet. Start with `mlpipe run`.")
+    return Registry(open_store(project), project)
+
+
+def find_model(project: Project, wanted: str) -> tuple[str, bytes]:
+    """By alias, by version, or as a candidate of the latest run. Returns words for it, and the saved model."""
+    registry = open_registry(project)
+    with reaching_mlflow(project):
+        if wanted in (CHAMPION, WAITING) or wanted.isdecimal():
+            version = int(wanted) if wanted.isdecimal() else registry.aliased(wanted)
+            if version is None:
+                raise InputError(
+                    f"{project.contract.name} has no {wanted} model. `mlpipe status` says why; --model ALGORITHM takes "
+                    "a candidate of the latest run."
+                )
+            return f"version {version}", registry.read(version)
+        models = read_ledger(project.storage).trained.get("models", {})
+        if wanted not in models:
+            raise InputError(f"the latest run has no candidate {wanted!r}. {nearest(wanted, [CHAMPION, *models])}")
+        location = registry.client.get_logged_model(models[wanted]).artifact_location
+        return f"the candidate {wanted}", read_model(project, location)

@@ -1,0 +1,73 @@
+"""A model as MLflow holds it: a pyfunc that takes raw rows."""
+
+import io
+import zipfile
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import mlpipe
+from mlpipe.state.project import Project
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+MODEL_FILE = "data/mlpipe/model.msgpack"
+_NEEDED_TO_SCORE = (
+    *("mlflow", "numpy", "pandas", "pyarrow", "scipy", "lightgbm", "faiss-cpu"),
+    *("pydantic", "msgpack", "fsspec", "ruamel.yaml"),
+)
+_NOT_NEEDED_TO_SCORE = {"cli", "commands", "flows", "report", "running", "services", "tracking", "training"}
+
+
+def log_model(
+    client: "MlflowClient", experiment: str, run: str, saved: bytes, tags: dict[str, str], metadata: dict[str, Any]
+) -> str:
+    """Returns the model's id. It has no input signature: MLflow's would refuse rows that the model's own cast takes."""
+    import mlflow.pyfunc
+    from mlflow.entities import LoggedModelOutput
+
+    logged = client.create_logged_model(experiment, "model", run, tags)
+    with TemporaryDirectory() as scratch:
+        data, folder = Path(scratch, "mlpipe"), Path(scratch, "model")
+        data.mkdir()
+        (data / "model.msgpack").write_bytes(saved)
+        (data / "mlpipe.zip").write_bytes(_own_source())
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module="mlpipe_model",
+            data_path=str(data),
+            code_paths=[str(Path(__file__).with_name("mlpipe_model.py"))],
+            pip_requirements=_requirements(),
+            mlflow_model=mlflow.models.Model(run_id=run, model_id=logged.model_id),
+            metadata=metadata,
+        )
+        client.log_model_artifacts(logged.model_id, str(folder))
+    client.log_outputs(run, [LoggedModelOutput(logged.model_id, 0)])
+    client.finalize_logged_model(logged.model_id, "READY")
+    return logged.model_id
+
+
+def read_model(project: Project, location: str) -> bytes:
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    with TemporaryDirectory() as scratch:
+        repository = get_artifact_repository(location, tracking_uri=project.tracking_uri)
+        return Path(repository.download_artifacts(MODEL_FILE, scratch)).read_bytes()
+
+
+@cache
+def _requirements() -> list[str]:
+    return [f"{name}=={version(name)}" for name in _NEEDED_TO_SCORE]
+
+
+@cache
+def _own_source() -> bytes:
+    package, buffer = Path(mlpipe.__file__).parent, io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+        for file in sorted(package.rglob("*.py")):
+            if file.relative_to(package).parts[0] not in _NOT_NEEDED_TO_SCORE:
+                archive.write(file, file.relative_to(package.parent))
+    return buffer.getvalue()

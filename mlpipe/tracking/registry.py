@@ -1,0 +1,106 @@
+"""The registered model: its versions, and the aliases `champion` and `waiting`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from mlpipe.errors import InputError, listed
+from mlpipe.state.project import Project
+from mlpipe.tracking.packaged import read_model
+from mlpipe.tracking.store import all_pages
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+CHAMPION, WAITING = "champion", "waiting"
+_PREVIOUS, _FAILING = "previous_champion", "failing"
+
+
+@dataclass(frozen=True)
+class Registry:
+    client: "MlflowClient"
+    project: Project
+
+    @property
+    def name(self) -> str:
+        return self.project.contract.name
+
+    def aliased(self, alias: str) -> int | None:
+        model = _or_none(self.client.get_registered_model, self.name)
+        return int(model.aliases[alias]) if model and alias in model.aliases else None
+
+    def describe(self, alias: str) -> dict[str, Any] | None:
+        version = self.aliased(alias)
+        return None if version is None else {"version": version, "algorithm": self.tags(version).get("algorithm")}
+
+    def tags(self, version: int) -> dict[str, str]:
+        found = _or_none(self.client.get_model_version, self.name, str(version))
+        if found is None:
+            raise InputError(f"{self.name} has no version {version}. It has: {listed(self.versions(), 20) or 'none'}.")
+        return found.tags
+
+    def versions(self) -> list[int]:
+        """The latest first."""
+        named = f"name = '{self.name}'"  # A contract's name has no quotes.
+        found = all_pages(lambda token: self.client.search_model_versions(named, 1000, page_token=token))
+        return sorted((int(version.version) for version in found), reverse=True)
+
+    def read(self, version: int) -> bytes:
+        if "algorithm" not in self.tags(version):
+            raise InputError(
+                f"version {version} of {self.name} was not registered by mlpipe. Use another name or version."
+            )
+        return read_model(self.project, self.client.get_model_version_download_uri(self.name, str(version)))
+
+    def register(self, run: str, model_id: str, tags: dict[str, str], description: str) -> int:
+        if _or_none(self.client.get_registered_model, self.name) is None:
+            self.client.create_registered_model(self.name, description=self.project.contract.intended_use or None)
+        location = self.client.get_logged_model(model_id).artifact_location
+        version = self.client.create_model_version(
+            self.name, location, run, tags, description=description, model_id=model_id
+        )
+        return int(version.version)
+
+    def hold_for_approval(self, version: int) -> None:
+        self.client.set_registered_model_alias(self.name, WAITING, str(version))
+
+    def crown(self, version: int) -> None:
+        previous = self.aliased(CHAMPION)
+        if previous not in (None, version):
+            self.client.set_model_version_tag(self.name, str(version), _PREVIOUS, str(previous))
+        self.client.set_registered_model_alias(self.name, CHAMPION, str(version))
+        self.withdraw_waiting()
+
+    def withdraw_waiting(self) -> None:
+        if self.aliased(WAITING) is not None:
+            self.client.delete_registered_model_alias(self.name, WAITING)
+
+    def mark_failing(self, version: int, fault: str | None) -> None:
+        if fault:
+            self.client.set_model_version_tag(self.name, str(version), _FAILING, fault[:4000])
+        elif _FAILING in self.tags(version):
+            self.client.delete_model_version_tag(self.name, str(version), _FAILING)
+
+    def roll_back(self) -> tuple[int, int]:
+        """Returns the version that was the champion, and the one that now is."""
+        version = self.aliased(CHAMPION)
+        if version is None:
+            raise InputError(
+                f"{self.name} has no champion, so there is nothing to roll back. Train one with `mlpipe run`."
+            )
+        previous = self.tags(version).get(_PREVIOUS)
+        if previous is None:
+            raise InputError(f"version {version} is the first champion of {self.name}, so there is none to go back to.")
+        self.read(int(previous))  # The alias must never name a model that does not load.
+        self.client.set_registered_model_alias(self.name, CHAMPION, previous)
+        return version, int(previous)
+
+
+def _or_none(get: Any, *arguments: str) -> Any:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return get(*arguments)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise

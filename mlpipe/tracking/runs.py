@@ -1,0 +1,151 @@
+"""A parent run for each training, with a child run for each candidate. Only counts and metrics go in, never rows."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from mlpipe import __version__
+from mlpipe.data.files import without_secrets
+from mlpipe.fairness.result import group_rows
+from mlpipe.state.project import Project
+from mlpipe.tracking.names import group_metrics
+from mlpipe.tracking.packaged import log_model
+from mlpipe.tracking.store import experiment_id
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+RUN_TAG = "mlpipe.run"
+_LONGEST_TAG = 4000
+_LEADERBOARD = ("algorithm", "chosen", "verdict", "rows_used", "fit_seconds", "model_bytes", "interpretability")
+
+
+@dataclass(frozen=True)
+class Logbook:
+    client: "MlflowClient"
+    project: Project
+    experiment: str
+    parent: str
+    run_name: str
+
+    def log_data(self, quality: dict[str, Any], suite: dict[str, Any], snapshot: str) -> None:
+        documents = {
+            "contract.yaml": without_secrets(self.project.text),
+            "data/snapshot.json": {"snapshot": snapshot, "files": quality["files"]},
+            "validation/suite.json": suite,
+            "validation/result.json": {key: value for key, value in quality.items() if key != "files"},
+        }
+        self._log_files(self.parent, documents)
+        rows = {f"rows_{name}": count for name, count in quality["rows"].items()}
+        contract = self.project.contract
+        params = {"task": contract.task, **contract.roles, "positive": contract.positive, "seed": contract.seed}
+        self._log(self.parent, rows, params | {"snapshot": snapshot})
+
+    def log_candidate(self, line: dict[str, Any], saved: bytes | None) -> tuple[str, str | None]:
+        """Returns the ids of its run and its model."""
+        name = line["algorithm"]
+        tags = {
+            "mlflow.parentRunId": self.parent,
+            RUN_TAG: self.run_name,
+            "algorithm": name,
+            "verdict": line["verdict"],
+        }
+        tags |= {"chosen": str(line["chosen"]).lower()} | ({"error": line["error"]} if saved is None else {})
+        run = self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
+        if saved is None:
+            self.client.set_terminated(run, "FAILED")
+            return run, None
+        inputs = {column: own.type for column, own in self.project.contract.features.items()}
+        model = log_model(
+            self.client,
+            self.experiment,
+            run,
+            saved,
+            {RUN_TAG: self.run_name, "algorithm": name},
+            {"algorithm": name, "inputs": inputs},
+        )
+        sizes = {key: line[key] for key in ("rows_used", "fit_seconds", "model_bytes", "score_seconds_per_million")}
+        losses = {f"loss_with_{damage}": loss for damage, loss in line["robustness"].items()}
+        threshold = {"threshold": line["decision"].get("threshold")}
+        metrics = line["metrics"] | sizes | losses | threshold | group_metrics(line["groups"])
+        self._log(run, metrics, {"algorithm": name, **line["parameters"]})
+        self._log_table(run, "groups.json", group_rows(line["groups"]))
+        self._log_files(run, {"explanation.json": {key: line[key] for key in ("explanation", "importance")}})
+        self.client.set_terminated(run)
+        return run, model
+
+    def log_result(self, result: dict[str, Any], documents: dict[str, str]) -> None:
+        tags = {"outcome": result["outcome"], "reason": result["reason"]}
+        metrics = {}
+        if result["audit"]:
+            tags |= verdict_tags(result)
+            metrics = {f"test_{name}": own["value"] for name, own in result["test"]["metrics"].items()}
+            metrics |= group_metrics(result["audit"]["groups"], "test_")
+            lines = [{key: line.get(key) for key in _LEADERBOARD} | line["metrics"] for line in result["candidates"]]
+            self._log_table(self.parent, "leaderboard.json", lines)
+            self._log_table(self.parent, "test_groups.json", group_rows(result["audit"]["groups"]))
+        self._log(self.parent, metrics, {}, tags)
+        self._log_files(self.parent, documents)
+
+    def _log(
+        self, run: str, metrics: dict[str, Any], params: dict[str, Any], tags: dict[str, str] | None = None
+    ) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        now = int(time.time() * 1000)
+        self.client.log_batch(
+            run,
+            [
+                Metric(key, value, now, 0)
+                for key, value in metrics.items()
+                if value is not None and math.isfinite(value)
+            ],
+            [Param(key, str(value)[:500]) for key, value in params.items() if value is not None],
+            [RunTag(key, value[:_LONGEST_TAG]) for key, value in (tags or {}).items()],
+        )
+
+    def _log_table(self, run: str, name: str, rows: list[dict[str, Any]]) -> None:
+        if rows:
+            columns = dict.fromkeys(key for row in rows for key in row)
+            self.client.log_table(run, {key: [row.get(key) for row in rows] for key in columns}, name)
+
+    def _log_files(self, run: str, documents: dict[str, Any]) -> None:
+        with TemporaryDirectory() as scratch:
+            for name, content in documents.items():
+                file = Path(scratch, name)
+                file.parent.mkdir(exist_ok=True)
+                file.write_text(content if isinstance(content, str) else json.dumps(content, indent=1), "utf-8")
+            self.client.log_artifacts(run, scratch)
+
+
+@contextmanager
+def logbook(client: "MlflowClient", project: Project, run_name: str) -> Iterator[Logbook]:
+    """Call under the contract's lock: any of its runs that is still open has then lost its process."""
+    experiment = experiment_id(client, project)
+    for run in client.search_runs([experiment], f"attributes.status = 'RUNNING' AND tags.`{RUN_TAG}` LIKE '%'"):
+        client.set_terminated(run.info.run_id, "KILLED")
+    tags = {RUN_TAG: run_name, "mlpipe.version": __version__}
+    parent = client.create_run(experiment, tags=tags, run_name=f"{project.contract.name} {run_name}").info.run_id
+    status = "FAILED"
+    try:
+        yield Logbook(client, project, experiment, parent, run_name)
+        status = "FINISHED"
+    finally:
+        client.set_terminated(parent, status)
+
+
+def verdict_tags(result: dict[str, Any]) -> dict[str, str]:
+    audit = result["audit"]
+    tags = {
+        "algorithm": result["chosen"],
+        "verdict": audit["verdict"],
+        "unproven_groups": "; ".join(group["name"] for group in audit["unproven"]),
+        "waived_groups": "; ".join(dict.fromkeys(own["name"] for own in audit["failures"] if own["waiver"])),
+    }
+    return {key: value[:_LONGEST_TAG] for key, value in tags.items() if value}

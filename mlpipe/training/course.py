@@ -1,0 +1,173 @@
+"""What is learned from which rows: the task, the folds, and loading rows on a worker."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from mlpipe.algorithms.base import Batch
+from mlpipe.contract.model import Contract
+from mlpipe.data.dataset import COUNT, LABEL, Dataset
+from mlpipe.data.ingest import groups_of
+from mlpipe.data.keys import KEY, draw
+from mlpipe.data.rows import Rows
+from mlpipe.data.split import SIDE_NAMES, TEST, TRAINING, VALIDATION
+from mlpipe.errors import InputError
+from mlpipe.features.categories import FOLDS
+from mlpipe.features.encoder import Encoder, fit_encoder
+from mlpipe.features.parts import as_floats
+from mlpipe.tasks.base import Task
+from mlpipe.tasks.catalogue import task_type
+from mlpipe.tasks.metrics import Truth
+
+FEWEST_ROWS = 50
+FEW_OF_A_CLASS = 10
+_MOST_CELLS_AT_ONCE = 10_000_000
+_MOST_ROWS_TO_CHOOSE_ON = 200_000
+_MOST_ROWS_TO_REFIT = 100_000
+_ENOUGH_OF_A_CLASS = 300
+_EFFECT_FOLD = 3
+
+
+@dataclass(frozen=True)
+class Holdout:
+    table: pa.Table
+    truth: Truth
+
+
+@dataclass(frozen=True)
+class Course:
+    task: Task
+    folds: list[tuple[Rows, Rows]]
+    """Rows to learn from, and rows to choose on: one pair, or several on a small table."""
+    development: Rows
+    """The training and validation rows together."""
+    test: Rows
+    notes: list[str]
+
+    @property
+    def contract(self) -> Contract:
+        return self.task.contract
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return len(self.folds) > 1
+
+    @property
+    def refits_winner(self) -> bool:
+        return not self.is_cross_validated and self.development.count <= _MOST_ROWS_TO_REFIT
+
+    @property
+    def rows_at_once(self) -> int:
+        return rows_at_once(self.task)
+
+
+def rows_at_once(task: Task) -> int:
+    """How many rows a worker loads as one table."""
+    width = sum(column.size or 1 for column in task.contract.features.values())
+    return max(1000, _MOST_CELLS_AT_ONCE // (width + task.classes))
+
+
+def plan_course(dataset: Dataset) -> Course:
+    development, test = dataset.rows(TRAINING, VALIDATION), dataset.rows(TEST)
+    if dataset.everything.count < FEWEST_ROWS:
+        raise InputError(
+            f"there are {dataset.everything.count} usable rows, and at least {FEWEST_ROWS} are needed to train, choose "
+            "and test a model. Add rows."
+        )
+    task = _task_for(dataset)
+    by_side = {side: class_counts(dataset, task, side) for side in (TRAINING, VALIDATION, TEST)}
+    rarest = int(by_side[VALIDATION].min()) if task.classes else dataset.rows(VALIDATION).count
+    folds = 1 if dataset.split.time else _fold_count(development.count, rows_at_once(task), rarest)
+    if folds > 1:
+        by_side[VALIDATION] = by_side[TRAINING] = by_side[TRAINING] + by_side[VALIDATION]
+        pairs = [development.fold(fold, folds) for fold in range(folds)]
+    else:
+        validation = dataset.rows(VALIDATION)
+        for_rarest = min(validation.count * 2000 // max(rarest, 1), 2 * rows_at_once(task))
+        most = max(min(_MOST_ROWS_TO_CHOOSE_ON, rows_at_once(task)), for_rarest)
+        pairs = [(dataset.rows(TRAINING), validation.first(most))]
+    return Course(task, pairs, development, test, _check_sides(dataset, task, by_side))
+
+
+def class_counts(dataset: Dataset, task: Task, *sides: int) -> np.ndarray:
+    """Without classes, the one count of all rows."""
+    counts = dataset.counts(*sides)
+    if not task.classes:
+        return np.array([counts[COUNT].sum()])
+    return np.bincount(counts[LABEL].map(task.labels).astype(int), counts[COUNT], task.classes).astype(int)
+
+
+def _task_for(dataset: Dataset) -> Task:
+    counts: Counter[str] = Counter()
+    used = dataset.counts(TRAINING, VALIDATION, TEST)
+    if LABEL in used:
+        counts.update(used.groupby(LABEL)[COUNT].sum().to_dict())
+    spellings = {}
+    for segment in reversed(dataset.intake.usable_segments):
+        spellings.update(segment.spellings)
+    return task_type(dataset.contract).for_labels(dataset.contract, counts, spellings)
+
+
+def _fold_count(rows: int, at_once: int, rarest: int) -> int:
+    """One validation split is too noisy to choose on when rows, or the rows of a class, are few."""
+    if rows <= min(5_000, at_once // 10):
+        return 5
+    return 3 if rows <= min(40_000 if rarest < _ENOUGH_OF_A_CLASS else 12_000, at_once // 5) else 1
+
+
+def _check_sides(dataset: Dataset, task: Task, by_side: dict[int, np.ndarray]) -> list[str]:
+    contract, notes = dataset.contract, []
+    advice = "Add rows."
+    if contract.id and (contract.time or contract.test_data):
+        advice = f"Rows whose {contract.id} is on an earlier side are left out. Add rows of new ids, or remove `id:`."
+    elif contract.id:
+        advice = f"All rows of one {contract.id} stay on one side. Add rows of more ids, or remove `id:`."
+    elif contract.test_data:
+        advice = "Test rows that repeat training rows are left out. Add new rows."
+    names = task.class_names
+    for side, counts in by_side.items():
+        if counts.sum() < 5 or (task.classes and np.count_nonzero(counts) < 2):
+            found = f", all of class {names[counts.argmax()]!r}" if task.classes and counts.any() else ""
+            raise InputError(f"the split leaves {counts.sum():,} {SIDE_NAMES[side]} rows{found}: too few. {advice}")
+        rare = [
+            f"{count} of class {name!r}" for name, count in zip(names, counts, strict=False) if count < FEW_OF_A_CLASS
+        ]
+        if rare:
+            notes.append(
+                f"The {SIDE_NAMES[side]} rows have only {', '.join(rare[:5])}. Results for a class need at least "
+                f"{FEW_OF_A_CLASS} rows on each side; add rows of it."
+            )
+    return notes
+
+
+def load_table(task: Task, rows: Rows) -> pa.Table:
+    contract = task.contract
+    roles = [name for role, name in contract.roles.items() if role not in ("id", "time")]
+    return rows.load([*contract.features, *contract.group_columns, *roles])
+
+
+def holdout_of(task: Task, tables: list[pa.Table]) -> Holdout:
+    table = pa.concat_tables(tables).unify_dictionaries().combine_chunks()
+    ids = table[KEY].to_numpy() if task.contract.id else None
+    return Holdout(table, Truth(task.target(table), weights_of(task, table), groups_of(table, task.contract), ids))
+
+
+def learn_encoder(task: Task, table: pa.Table) -> Encoder:
+    types = {name: column.type for name, column in task.contract.features.items()}
+    return fit_encoder(table, types, task.target(table), task.classes, _effect_folds(table))
+
+
+def encode(task: Task, table: pa.Table, encoder: Encoder, to_learn_from: bool) -> Batch:
+    x = encoder.encode(table, _effect_folds(table) if to_learn_from else None)
+    return Batch(x, task.target(table), weights_of(task, table))
+
+
+def weights_of(task: Task, table: pa.Table) -> np.ndarray:
+    name = task.contract.weight
+    return as_floats(table[name]) if name else np.ones(len(table))
+
+
+def _effect_folds(table: pa.Table) -> np.ndarray:
+    return draw(table[KEY].to_numpy(), _EFFECT_FOLD, FOLDS)

@@ -1,0 +1,144 @@
+"""Promote, keep or block: the chosen model against the gate, and against the champion."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from distributed import Future
+
+from mlpipe.data.dataset import COUNT, LABEL, Dataset
+from mlpipe.data.split import TEST, TRAINING, VALIDATION
+from mlpipe.fairness.gate import judge
+from mlpipe.fairness.result import Audit
+from mlpipe.futures import submit
+from mlpipe.scoring.model import Model, load_model
+from mlpipe.state.ledger import Ledger
+from mlpipe.tasks.base import Task
+from mlpipe.training.assessment import objections
+from mlpipe.training.choice import Choice
+from mlpipe.training.confirmation import CHALLENGER, CHAMPION, Confirmation, confirm
+from mlpipe.training.contest import Contest
+from mlpipe.training.drift import drift
+from mlpipe.training.packaging import misfit
+
+ALPHA = 0.05
+
+
+@dataclass
+class Defence:
+    """How the champion stands on today's data."""
+
+    version: int
+    misfit: str | None
+    model: Future
+    files: list[str]
+    faults: list[str] = field(default_factory=list)
+    audit: Audit | None = None
+    drift: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: str
+    reason: str
+    confirmation: Confirmation
+    audit: Audit
+    defence: Defence | None
+
+
+def decide(
+    contest: Contest,
+    dataset: Dataset,
+    choice: Choice,
+    model: Future,
+    champion: tuple[int, bytes] | None,
+    ledger: Ledger,
+) -> Decision:
+    client, task = contest.client, contest.task
+    models, defence = {CHALLENGER: model}, None
+    if champion:
+        loaded = submit(client, "load champion", load_model, champion[1], priority=9)
+        fault, files = submit(client, "check champion", _standing, loaded, task, dataset.split, priority=9).result()
+        defence = Defence(champion[0], fault, loaded, files)
+        models |= {} if fault else {CHAMPION: loaded}
+    confirmation = confirm(client, task, contest.course.test, models)
+    challenger = confirmation.assessments[CHALLENGER]
+    training = _training_counts(dataset, task)
+    audit = judge(challenger.tally, task.contract.fairness, failed_before=ledger.failed_before, training=training)
+    if defence and not defence.misfit:
+        _audit_champion(defence, contest, dataset, confirmation, ledger)
+    name, faults = choice.chosen.name, objections(task, challenger)
+    if choice.refusal:
+        outcome, reason = "blocked", choice.refusal
+    elif faults:
+        outcome, reason = "blocked", f"{name} was chosen, but on the test rows {' and '.join(faults)}."
+    elif not audit.clears:
+        outcome, reason = (
+            "blocked",
+            f"{name} was chosen, but does not clear the gate on the test rows. {audit.sentence}",
+        )
+    else:
+        outcome, reason = _against_champion(task, name, audit, confirmation, defence)
+    if outcome == "blocked" and defence and (defence.faults or defence.misfit):
+        reason += f" WARNING: version {defence.version} is still the champion, although {defence.misfit or defence.faults[0]}."
+    return Decision(outcome, reason, confirmation, audit, defence)
+
+
+def _standing(champion: Model, task: Task, split: Any) -> tuple[str | None, list[str]]:
+    return misfit(champion, task, split), champion.origin["files"]
+
+
+def _training_counts(dataset: Dataset, task: Task) -> pd.DataFrame:
+    counts = dataset.counts(TRAINING)
+    frame = counts[task.contract.group_columns].assign(n=counts[COUNT])
+    return frame.assign(positives=counts[COUNT] * counts[LABEL].map(task.labels)) if task.classes == 2 else frame
+
+
+def _audit_champion(
+    defence: Defence, contest: Contest, dataset: Dataset, confirmation: Confirmation, ledger: Ledger
+) -> None:
+    """On all test rows, and on those of the new files alone, which old rows would otherwise outweigh."""
+    client, task = contest.client, contest.task
+    seen = {*defence.files, *ledger.trained.get("files", ())}
+    new_rows, new_test_rows = dataset.rows_not_in(seen, TRAINING, VALIDATION, TEST), dataset.rows_not_in(seen, TEST)
+    drifted = submit(client, "measure drift", drift, task, defence.model, new_rows) if new_rows else None
+    assessments = [confirmation.assessments[CHAMPION]]
+    if new_test_rows:
+        assessments += confirm(client, task, new_test_rows, {CHAMPION: defence.model}).assessments.values()
+    # The shares 1/2, 1/6, 1/12... sum to one, so all the audits of one champion share one 5% of false alarms.
+    count = ledger.champion_audits.get(str(defence.version), 0) + 1
+    alpha = ALPHA / (count * (count + 1)) / len(assessments)
+    policy = task.contract.fairness
+    audits = [judge(assessments[0].tally, policy, alpha=alpha)]
+    lenient = policy.model_copy(update={"require_pass": False})
+    audits += [judge(own.tally, lenient, alpha=alpha) for own in assessments[1:]]
+    defence.audit = next((audit for audit in audits if not audit.clears), audits[0])
+    defence.faults = objections(task, assessments[0])
+    if not defence.audit.clears:
+        texts = [failure["text"] for failure in defence.audit.failures if failure["waiver"] is None]
+        defence.faults.insert(
+            0, f"it no longer clears the gate: {texts[0] if texts else 'the contract demands a pass'}"
+        )
+    defence.drift = drifted.result() if drifted else None
+
+
+def _against_champion(
+    task: Task, name: str, audit: Audit, confirmation: Confirmation, defence: Defence | None
+) -> tuple[str, str]:
+    metric = task.metric_name
+    own = f"{metric} {confirmation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
+    unproven = [group["name"] for group in audit.unproven]
+    standing = {
+        "pass": "passes the subgroup gate",
+        "inconclusive": f"fails no group (unproven: {'; '.join(unproven[:3])}{'; and more' if len(unproven) > 3 else ''})",
+        "not_audited": "was not audited, as no groups gate it",
+        "fail": "clears the subgroup gate only by a waiver",
+    }[audit.verdict]
+    if not defence:
+        return "promoted", f"{name} has {own} and {standing}."
+    if fault := defence.misfit or next(iter(defence.faults), None):
+        return "promoted", f"{name} has {own} and {standing}; version {defence.version} must go, as {fault}."
+    other = f"{confirmation.assessments[CHAMPION].value(metric):.4g} for version {defence.version}"
+    if confirmation.advantage and (confirmation.advantage["value"] or 0) > 0:
+        return "promoted", f"{name} has {own}, against {other}, and {standing}."
+    return "kept", f"The champion stays: the challenger, {name}, has {own}, against {other}."

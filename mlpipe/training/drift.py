@@ -1,0 +1,71 @@
+"""How far new rows are from those that a model learned from, by the population stability index of each column."""
+
+from typing import Any
+
+import numpy as np
+
+from mlpipe.algorithms.base import Batch
+from mlpipe.data.rows import Rows
+from mlpipe.features.numbers import fit_number
+from mlpipe.features.parts import label_of
+from mlpipe.scoring.model import Model
+from mlpipe.tasks.base import Task
+from mlpipe.training.course import encode, load_table
+
+MODERATE, LARGE = 0.1, 0.25
+MOST_ROWS = 100_000
+_MOST_BINS = 50
+
+
+def profile_of(task: Task, batch: Batch) -> dict[str, Any]:
+    """Counts by bin; no row can be read from them."""
+    batch = batch[:MOST_ROWS]
+    edges = None
+    if task.contract.target and not task.classes:
+        scale = fit_number("", "", batch.y)
+        edges = scale.edges * scale.scale + scale.center
+    return {"target_edges": edges, "counts": _counts(task, batch, edges)}
+
+
+def drift(task: Task, model: Model, rows: Rows) -> dict[str, Any] | None:
+    batch = encode(task, load_table(task, rows.first(MOST_ROWS)), model.encoder, to_learn_from=False)
+    if not len(batch):
+        return None
+    profile = model.origin["profile"]
+    found = [
+        {
+            "column": name,
+            "is_target": name == task.contract.target,
+            "psi": _stability_index(profile["counts"][name], counts),
+        }
+        for name, counts in _counts(task, batch, profile["target_edges"]).items()
+    ]
+    for column in found:
+        column["size"] = "large" if column["psi"] >= LARGE else "moderate" if column["psi"] >= MODERATE else "small"
+    return {"rows": len(batch), "columns": sorted(found, key=lambda column: -column["psi"])}
+
+
+def _counts(task: Task, batch: Batch, target_edges: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Dates are left out: they always move on."""
+    features, x = task.contract.features, batch.x
+    codes = {
+        label_of(source.column, source.part): np.minimum(bins, _MOST_BINS)
+        for source, bins in zip([*x.scales, *x.categories], x.binned(), strict=True)
+        if features[source.column].type != "datetime"
+    }
+    if task.contract.target:
+        codes[task.contract.target] = batch.y if target_edges is None else np.searchsorted(target_edges, batch.y)
+    return {name: np.bincount(own) for name, own in codes.items()}
+
+
+def _stability_index(before: np.ndarray, after: np.ndarray) -> float:
+    """Less what chance alone gives at these sizes, so that a small batch does not look like drift."""
+    size = max(len(before), len(after))
+    counts = np.array([np.pad(own, (0, size - len(own))) for own in (before, after)], float)
+    counts = counts[:, counts.any(axis=0)]
+    totals, freedom = counts.sum(axis=1), counts.shape[1] - 1
+    # One row, spread as both samples together are, keeps an empty bin from giving infinity.
+    shares = (counts + counts.sum(axis=0) / totals.sum() + 1e-3) / (totals[:, None] + 1)
+    index = ((shares[0] - shares[1]) * np.log(shares[0] / shares[1])).sum()
+    by_chance = (freedom + 3 * np.sqrt(2 * freedom)) * (1 / totals).sum()
+    return float(max(0.0, index - by_chance))

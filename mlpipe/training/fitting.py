@@ -1,0 +1,191 @@
+"""Fit one algorithm on any number of rows, as tasks on the cluster."""
+
+import time
+from dataclasses import dataclass, field, replace
+from operator import getitem
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import Client, Future
+
+from mlpipe.algorithms.base import Batch, Lesson
+from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.data.rows import Rows
+from mlpipe.features.encoder import Encoder
+from mlpipe.futures import submit
+from mlpipe.stored import stored
+from mlpipe.tasks.base import Task
+from mlpipe.training.course import encode, learn_encoder, load_table, rows_at_once
+from mlpipe.training.sampling import join_samples, plan_rates, sample_block
+
+_ROWS_TO_STOP_ON = 50_000
+
+
+@stored
+@dataclass(frozen=True)
+class Fit:
+    fitted: Any
+    params: dict[str, Any]
+    rows: int
+    seconds: float
+    """On all workers together."""
+    is_update: bool = False
+
+
+@dataclass
+class Teacher:
+    """Rows that fit in one table are loaded and encoded once, and shared by every algorithm."""
+
+    client: Client
+    task: Task
+    rows: Rows
+    counts: pd.DataFrame
+    """Their census, for sampling."""
+    encoder: Future
+    width: int
+    table: Future
+    """All the rows, or a random sample of as many as fit."""
+    batch: Future
+    check_table: Future | None = None
+    check: Future | None = None
+    _samples: dict[tuple[int, bool], Future] = field(default_factory=dict)
+
+    def fit(self, name: str, params: dict[str, Any] | Future) -> Future:
+        return self._fit_on(self.rows, name, params, None)
+
+    def update(self, name: str, params: dict[str, Any], new_rows: Rows, earlier: Future) -> Future:
+        return self._fit_on(new_rows, name, params, earlier)
+
+    def fit_first(self, name: str, params: Any, rows: int) -> Future:
+        """On a random sample, for a trial."""
+        return self.fit_batch(name, params, submit(self.client, "cut", getitem, self.batch, slice(rows), priority=5))
+
+    def fit_batch(
+        self, name: str, params: Any, rows: Future | Rows, start: Future | None = None, blocks: int = 1
+    ) -> Future:
+        arguments = (self.task, name, params, rows, self.encoder, self.check, start, blocks)
+        return submit(self.client, f"fit {name}", fit_block, *arguments, priority=ALGORITHMS[name].slowness)
+
+    def most_rows(self, name: str) -> int:
+        return ALGORITHMS[name].block_rows(self.width, self.task.classes)
+
+    def plan_samples(self, names: list[str], rows: Rows) -> None:
+        """Draw, in one pass over the rows, the samples that these algorithms need."""
+        limits = {self.most_rows(name) for name in names if ALGORITHMS[name].past_one_block == "sample"}
+        keys = [(limit, rows is self.rows) for limit in sorted(limits) if not self._fits_in(rows, limit)]
+        keys = [key for key in keys if key not in self._samples]
+        plans = [plan_rates(self.task, self.counts, min(limit, self.rows.count)) for limit, _ in keys]
+        if not plans:
+            return
+        reached = rows.first(max(1, int(np.ceil(rows.count * max(plan.highest for plan in plans)))))
+        blocks = [
+            submit(self.client, "sample", sample_block, self.task, block, self.encoder, plans, priority=9)
+            for block in reached.blocks(rows_at_once(self.task) // 2)
+        ]
+        for place, key in enumerate(keys):
+            self._samples[key] = submit(self.client, "join sample", join_samples, blocks, place, priority=9)
+
+    def _fits_in(self, rows: Rows, limit: int) -> bool:
+        return rows is self.rows and rows.count <= min(limit, rows_at_once(self.task))
+
+    def _fit_on(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
+        algorithm, limit = ALGORITHMS[name], self.most_rows(name)
+        if self._fits_in(rows, limit):
+            return self.fit_batch(name, params, self.batch)
+        if algorithm.past_one_block == "sample":
+            self.plan_samples([name], rows)
+            return self.fit_batch(name, params, self._samples[limit, rows is self.rows], earlier)
+        limit = min(limit, rows_at_once(self.task))
+        blocks, count = rows.blocks(limit), -(-self.rows.count // limit)
+        if algorithm.past_one_block == "continue":
+            for block in blocks:
+                earlier = self.fit_batch(name, params, block, earlier, count)
+            return earlier  # type: ignore[return-value]
+        fits = [earlier or self.fit_batch(name, params, blocks.pop(0), None, count)]
+        start = fits[0] if algorithm.shares_start else None
+        fits += [self.fit_batch(name, params, block, start, count) for block in blocks]
+        return submit(self.client, f"merge {name}", merge_fits, name, fits)
+
+
+def prepare_teacher(
+    client: Client, task: Task, rows: Rows, counts: pd.DataFrame, check: Rows | None, encoder: Future | None = None
+) -> Teacher:
+    """Call `measure_width` on it next."""
+    table = submit(client, "load rows", load_table, task, rows.first(rows_at_once(task)), priority=10)
+    encoder = encoder or submit(client, "learn encoding", learn_encoder, task, table, priority=10)
+    batch = submit(client, "encode", encode, task, table, encoder, True, priority=10)
+    teacher = Teacher(client, task, rows, counts, encoder, 0, table, batch)
+    if check:
+        teacher.check_table = submit(client, "load rows", load_table, task, check, priority=10)
+        teacher.check = submit(client, "encode", encode, task, teacher.check_table, encoder, False, priority=10)
+    return teacher
+
+
+def measure_width(teachers: list[Teacher]) -> None:
+    """Waits for the encoders. How many rows an algorithm takes at once depends on how wide they come out."""
+    client = teachers[0].client
+    widths = [submit(client, "measure width", _width, teacher.encoder, priority=10) for teacher in teachers]
+    for teacher, width in zip(teachers, client.gather(widths), strict=True):
+        teacher.width = width
+
+
+def _width(encoder: Encoder) -> int:
+    return encoder.width
+
+
+def fit_block(
+    task: Task,
+    name: str,
+    params: dict[str, Any],
+    rows: Batch | Rows,
+    encoder: Encoder,
+    check: Batch | None,
+    start: Fit | None,
+    blocks: int,
+) -> Fit:
+    """With `start`, an algorithm that merges gives this block's own fit, and any other the fit of all rows so far."""
+    algorithm = ALGORITHMS[name]
+    batch = rows if isinstance(rows, Batch) else encode(task, load_table(task, rows), encoder, True)
+    goes_on = start if start and not algorithm.merge else Fit(None, {}, 0, 0)
+    if not batch.weight.any():
+        return goes_on
+    began = time.perf_counter()
+    check = check[:_ROWS_TO_STOP_ON] if check else None
+    seed = (task.contract.seed + (0 if isinstance(rows, Batch) else int(rows.span[0] * 997))) % 2**31
+    lesson = Lesson(
+        _with_every_class(batch, task.classes), task.classes, seed, params, check, start and start.fitted, blocks
+    )
+    fitted, settled = algorithm.fit(lesson)
+    seconds = goes_on.seconds + time.perf_counter() - began
+    return Fit(fitted, goes_on.params or settled, goes_on.rows + len(batch), seconds, goes_on.is_update)
+
+
+def _with_every_class(batch: Batch, classes: int) -> Batch:
+    """Weights of mean one, and a nearly weightless row for each absent class, so that all fits have the same outputs."""
+    batch = replace(batch, weight=batch.weight / batch.weight.mean())
+    absent = np.flatnonzero(np.bincount(batch.y, batch.weight, classes) == 0) if classes else []
+    if not len(absent):
+        return batch
+    padded = batch[np.append(np.arange(len(batch)), np.zeros(len(absent), int))]
+    return replace(padded, y=np.append(batch.y, absent), weight=np.append(batch.weight, np.full(len(absent), 1e-3)))
+
+
+def merge_fits(name: str, fits: list[Fit]) -> Fit:
+    fits = [fit for fit in fits if fit.rows]
+    rows = np.array([fit.rows for fit in fits])
+    merged = ALGORITHMS[name].merge([fit.fitted for fit in fits], rows / rows.sum())  # type: ignore[misc]
+    return Fit(merged, fits[0].params, int(rows.sum()), sum(fit.seconds for fit in fits), fits[0].is_update)
+
+
+def held_out_margins(fits: list[Fit], checks: list[Batch]) -> np.ndarray:
+    return np.vstack([fit.fitted.margins(check.x) for fit, check in zip(fits, checks, strict=True)])
+
+
+def settled_params(fits: list[Fit]) -> dict[str, Any]:
+    """What the folds agreed on, such as how long to train, for a fit that has no rows left to check on."""
+    tried = {name: [fit.params[name] for fit in fits if name in fit.params] for name in fits[0].params}
+    return {
+        name: median_low(values) if isinstance(values[0], int | float) else values[0] for name, values in tried.items()
+    }

@@ -1,0 +1,82 @@
+"""Would more data help? The winner's algorithm, fitted on an eighth, a quarter and a half of the rows."""
+
+from typing import Any
+
+import numpy as np
+from distributed import Future
+
+from mlpipe.fairness.groups import group_name
+from mlpipe.futures import submit
+from mlpipe.tasks.base import Task
+from mlpipe.tasks.metrics import Measured, Outcome, Truth
+from mlpipe.training.contest import Candidate, Contest
+from mlpipe.training.course import Holdout
+from mlpipe.training.fitting import Fit, held_out_margins
+
+_SHARES = (1 / 8, 1 / 4, 1 / 2)
+_FEWEST_ROWS, _MOST_ROWS = 20, 200_000
+_MOST_GROUPS = 12
+
+
+def learning_curve(contest: Contest, winner: Candidate) -> Future:
+    """A blend is stood for by its heaviest member. The last point is the fit that was already made."""
+    client, task = contest.client, contest.task
+    name = max(winner.members, key=winner.members.__getitem__)
+    params, full = task.contract.parameters.get(name, {}), contest.candidates[name]
+    teacher = contest.teachers[0]
+    most = min(teacher.rows.count, teacher.most_rows(name), contest.course.rows_at_once, _MOST_ROWS)
+    sizes = [int(share * most) for share in _SHARES if share * most >= _FEWEST_ROWS]
+    margins = [
+        submit(
+            client,
+            "score curve",
+            held_out_margins,
+            [t.fit_first(name, params, rows) for t in contest.teachers],
+            contest.checks,
+        )
+        for rows in sizes
+    ]
+    return submit(
+        client, "learning curve", _curve, task, name, sizes, full.fits[0], [*margins, full.margins], contest.holdout
+    )
+
+
+def _curve(
+    task: Task, name: str, sizes: list[int], full: Fit, margins: list[np.ndarray], holdout: Holdout
+) -> dict[str, Any]:
+    truth = holdout.truth
+    outcomes = [task.fit_head(own, truth).outcome(own) for own in margins]
+    groups = [
+        {"name": group_name({column: label}), **_line(task, truth[rows], [outcome[rows] for outcome in outcomes])}
+        for column, label, rows in _largest_groups(truth)
+    ]
+    return {
+        "algorithm": name,
+        "metric": task.metric_name,
+        "rows": [*sizes, full.rows],
+        "overall": _line(task, truth, outcomes),
+        "groups": groups,
+    }
+
+
+def _largest_groups(truth: Truth) -> list[tuple[str, str | None, np.ndarray]]:
+    groups = []
+    for column in truth.groups:
+        labels = truth.groups[column].array
+        counts, names = np.bincount(labels.codes.astype(int) + 1), [None, *labels.categories]
+        largest = np.argsort(-counts, kind="stable")[: max(2, _MOST_GROUPS // truth.groups.shape[1])]
+        groups += [(column, names[code], labels.codes == code - 1) for code in sorted(largest) if counts[code]]
+    return groups
+
+
+def _line(task: Task, truth: Truth, outcomes: list[Outcome]) -> dict[str, Any]:
+    """`last_gain` is what the last step in rows brought; more data helps if it is clearly above zero."""
+    points = [task.metric.measure(truth, outcome) for outcome in outcomes]
+    before, after = points[-2:] if len(points) > 1 else (Measured(np.nan), points[0])
+    gain = (after - before if task.metric.sign > 0 else before - after).interval(truth.ids)
+    helps = None if gain["low"] is None else gain["low"] > 0
+    return {
+        "points": [point.interval(truth.ids, task.metric.bounds) for point in points],
+        "last_gain": gain,
+        "more_data_helps": helps,
+    }

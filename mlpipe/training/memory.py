@@ -1,0 +1,92 @@
+"""On large data, the fits of one run are kept, so that the next can add only the new rows to them."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from distributed import Client, Future
+
+from mlpipe import stored
+from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.data.dataset import Dataset
+from mlpipe.data.rows import Rows
+from mlpipe.data.split import TRAINING, Split
+from mlpipe.features.encoder import Encoder
+from mlpipe.futures import submit
+from mlpipe.state.storage import Storage
+from mlpipe.training.course import Course
+from mlpipe.training.fitting import Fit
+
+MOST_GROWTH = 1.3
+"""Past this many times the rows that the encoding was learned at, everything is fitted afresh."""
+
+
+@dataclass(frozen=True)
+class Update:
+    encoder: Future
+    fits: dict[str, Future]
+    new_rows: Rows
+    first_rows: int
+
+
+def plan_update(client: Client, storage: Storage, dataset: Dataset, course: Course) -> Update | None:
+    """None unless every row that was learned from is still there, unchanged and under the same contract."""
+    index = (storage / "fits" / "index.json").read_json()
+    rows, files = dataset.rows(TRAINING), dataset.intake.accepted_by_file()
+    if not index or index["terms"] != _terms(dataset, course) or not index["files"].items() < files.items():
+        return None
+    earlier = Split(**index["split"])
+    moved_on = (earlier.validation_from or 0) <= (dataset.split.validation_from or 0)
+    same_sides = (earlier.identity, earlier.start) == (dataset.split.identity, dataset.split.start) and moved_on
+    new_rows = dataset.rows_not_in(set(index["files"]), TRAINING)
+    if not (same_sides and new_rows and index["rows"] < rows.count <= MOST_GROWTH * index["first_rows"]):
+        return None
+    if earlier.time:  # The cut-off has moved, so old files have new training rows too.
+        old = dataset.intake.parts([source for source in dataset.intake.usable if source.key in index["files"]])
+        times_from = (None,) * len(new_rows.parts) + (earlier.validation_from,) * len(old)
+        new_rows = replace(new_rows, parts=(*new_rows.parts, *old), times_from=times_from)
+    file = storage / "fits" / index["file"]
+    kept = submit(client, "load earlier fits", _load, file, priority=10)
+    fits = {name: submit(client, "earlier fit", _earlier_fit, kept, name, priority=10) for name in index["algorithms"]}
+    encoder = submit(client, "earlier encoding", _earlier_encoder, kept, priority=10)
+    return Update(encoder, fits, replace(new_rows, count=rows.count - index["rows"]), index["first_rows"])
+
+
+def remember_fits(
+    storage: Storage, dataset: Dataset, course: Course, encoder: Future, fits: dict[str, Future], update: Update | None
+) -> None:
+    """Data that a worker can load at once is quick to learn afresh, and is not kept."""
+    rows, folder = dataset.rows(TRAINING).count, storage / "fits"
+    fits = {name: fit for name, fit in fits.items() if name in ALGORITHMS and ALGORITHMS[name].updates}
+    name = f"{dataset.intake.snapshot.digest}.msgpack"
+    if rows > course.rows_at_once and fits and not course.contract.search:
+        (folder / "index.json").remove()
+        submit(encoder.client, "keep fits", _save, folder / name, encoder, fits).result()
+        index = {"terms": _terms(dataset, course), "files": dataset.intake.accepted_by_file(), "rows": rows}
+        index |= {"split": asdict(dataset.split), "file": name, "algorithms": list(fits)}
+        (folder / "index.json").write_json(index | {"first_rows": update.first_rows if update else rows})
+        for file in folder.children():
+            if file.name not in (name, "index.json"):
+                file.remove()
+    else:
+        folder.remove()
+
+
+def _terms(dataset: Dataset, course: Course) -> list[Any]:
+    return [dataset.intake.snapshot.contract, course.task.labels]
+
+
+def _save(file: Storage, encoder: Encoder, fits: dict[str, Fit]) -> None:
+    file.write(stored.dumps({"encoder": encoder, "fits": fits}))
+
+
+def _load(file: Storage) -> dict[str, Any]:
+    with file.open() as stream:
+        return stored.loads(stream.read())
+
+
+def _earlier_encoder(kept: dict[str, Any]) -> Encoder:
+    return kept["encoder"]
+
+
+def _earlier_fit(kept: dict[str, Any], name: str) -> Fit:
+    return replace(kept["fits"][name], seconds=0.0, is_update=True)

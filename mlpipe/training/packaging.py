@@ -1,0 +1,95 @@
+"""Put a candidate's pieces together into a model that scores raw rows."""
+
+from dataclasses import asdict
+from typing import Any
+
+from distributed import Future
+
+from mlpipe.contract.model import Contract
+from mlpipe.data.dataset import Dataset
+from mlpipe.data.split import Split
+from mlpipe.features.encoder import Encoder
+from mlpipe.futures import submit
+from mlpipe.scoring.model import Model
+from mlpipe.state.storage import digest
+from mlpipe.tasks.base import Head, Task
+from mlpipe.tasks.membership import Membership
+from mlpipe.training.contest import Candidate, Contest
+from mlpipe.training.drift import profile_of
+from mlpipe.training.fitting import Fit
+from mlpipe.training.importance import main_columns
+
+
+class Packager:
+    def __init__(self, contest: Contest, dataset: Dataset) -> None:
+        client, task, batch = contest.client, contest.task, contest.last_teacher.batch
+        self.contest = contest
+        self.main_columns = submit(client, "find main columns", main_columns, task, batch)
+        self._profile = submit(client, "profile", profile_of, task, batch)
+        files = list(dataset.intake.accepted_by_file())
+        self._origin = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
+
+    def model(self, candidate: Candidate) -> Future:
+        contest, origin = self.contest, self._origin | {"algorithms": list(candidate.members)}
+        pieces = (contest.last_teacher.encoder, candidate.final, candidate.assessment.head, candidate.membership)
+        by_group = candidate.repair_of is not None and candidate.membership is None
+        context = (by_group, self.main_columns, origin, self._profile)
+        return submit(
+            contest.client, "package", _model, contest.task.contract, candidate.name, *pieces, *context, priority=5
+        )
+
+
+def misfit(champion: Model, task: Task, split: Split) -> str | None:
+    """Why this model can no longer stand under the contract, if that is so."""
+    contract, origin = task.contract, champion.origin
+    kinds = {name: column.type for name, column in contract.features.items()}
+    gone = [
+        name
+        for name, kind in champion.encoder.types.items()
+        if kinds.get(name, "").replace("integer", "number") != kind.replace("integer", "number")
+    ]
+    repair = (
+        "group_thresholds" if champion.group_rules else "plug_in" if champion.membership else contract.fairness.repair
+    )
+    faults = {
+        "the target, its classes or the operating point have changed": origin["terms"] != _terms(task),
+        f"it uses {', '.join(gone[:3])}, which the contract no longer offers in that form": gone,
+        "the contract no longer lists its algorithm": not set(origin["algorithms"]) <= set(task.candidates),
+        "the contract no longer allows its repair": repair != contract.fairness.repair
+        or any(rule not in _group_rules(contract) for rule in champion.group_rules),
+        "the rows are split in a new way, so it may have learned from the test rows": not split.protects(
+            Split(**origin["split"])
+        ),
+    }
+    return next((fault for fault, holds in faults.items() if holds), None)
+
+
+def _terms(task: Task) -> str:
+    return digest(task.terms())
+
+
+def _group_rules(contract: Contract) -> list[dict[str, Any]]:
+    return [{"column": rule.column, "cuts": list(rule.cuts)} for rule in contract.fairness.groups if rule.gate]
+
+
+def _model(
+    contract: Contract,
+    name: str,
+    encoder: Encoder,
+    fit: Fit,
+    head: Head,
+    membership: Membership | None,
+    by_group: bool,
+    columns: list[str],
+    origin: dict[str, Any],
+    profile: dict[str, Any],
+) -> Model:
+    rules = _group_rules(contract) if by_group else []
+    inputs = {name: column.model_dump(exclude_defaults=True) for name, column in contract.features.items()}
+    for rule in rules:
+        column = contract.all_columns[rule["column"]].model_dump(exclude_defaults=True)
+        inputs[rule["column"]] = {"max_missing": 1.0} | column | {"required": True}
+    reading = contract.reading.model_dump(exclude_defaults=True)
+    return Model(
+        name, inputs, reading, encoder, fit.fitted, head, membership, rules, columns, origin | {"profile": profile}
+    )
