@@ -1,9 +1,11 @@
 """Audits as terminal tables."""
 
 import re
+from io import TextIOWrapper
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -30,6 +32,8 @@ def plain(text: str, style: str = "") -> Text:
 
 def print_audit(console: Console, audit: Entry) -> None:
     """The group table, what failed or is unproven, and last the verdict. `audit` is from `Audit.to_dict()`."""
+    if isinstance(console.file, TextIOWrapper):  # a group's name must not crash a terminal that cannot spell it
+        console.file.reconfigure(errors="backslashreplace")
     console.print(_group_table(audit))
     failures = [each["text"] + (f"; waived: {each['waiver']}" if each["waiver"] else "") for each in audit["failures"]]
     unproven = [f"{each['name']}: needs {needs_text(each['needs'])}" for each in audit["unproven"]]
@@ -67,16 +71,21 @@ def _add_section(table: Table, section: Section, kind: str) -> None:
         return
     table.add_row(plain(section.title + ("" if groups[0]["gated"] else " (reported only)"), "bold"))
     for group in groups:
-        table.add_row(*_cells(group, kind, indent=" "))
+        table.add_row(*_cells(group, kind, indent=1))
     if hidden := section.hidden + len(section.groups) - len(groups):
         table.add_row(Text(f" and {hidden:,} more", "dim"))
 
 
-def _cells(group: Entry, kind: str, indent: str = "") -> list[Text]:
-    name = indent + layout.short_name(group) + (f" (class {group['class']})" if "class" in group else "")
+def _cells(group: Entry, kind: str, indent: int = 0) -> list[RenderableType]:
+    name = layout.short_name(group) + (f" (class {group['class']})" if "class" in group else "")
     figures = [_figure(group[measure], kind) for measure in layout.HEADLINES[kind]]
     status = layout.status(group)
-    return [plain(name), Text(f"{group['n']:,}"), *figures, Text(status, STYLES.get(status, ""))]
+    return [
+        Padding.indent(plain(name), indent),
+        Text(f"{group['n']:,}"),
+        *figures,
+        Text(status, STYLES.get(status, "")),
+    ]
 
 
 def _figure(entry: Entry | None, kind: str) -> Text:
@@ -98,7 +107,7 @@ def _print_list(console: Console, title: str, lines: list[str], most: int) -> No
     for line in lines[:most]:
         bullets.add_row("-", plain(line))
     if len(lines) > most:
-        bullets.add_row("", Text(f"and {len(lines) - most:,} more, in the report and the JSON", "dim"))
+        bullets.add_row("", Text(f"and {len(lines) - most:,} more, in the JSON", "dim"))
     console.print()
     console.print(Text(title, "bold"))
     console.print(bullets)

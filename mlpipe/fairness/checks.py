@@ -1,7 +1,7 @@
 """The three verdicts, for the groups of one family."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,19 +31,25 @@ class Check:
     level: float
     """The p-value that makes a shortfall significant whatever the other tests show."""
 
+    @np.errstate(invalid="ignore")  # a ratio may be infinite
     def cases_needed(self) -> np.ndarray:
-        """About how many more cases would settle each inconclusive comparison, if the rates held and all grew alike."""
+        """About how many more cases on the smaller side would settle a comparison, if the rates held."""
         compared, room = self.comparison, self.limit - self.comparison.even
-        value, low, high = (np.minimum(end, 1e3) for end in compared.shortfall)
-        to_pass = divide(high - value, np.maximum(self.limit - value, room / 10))
-        to_fail = divide(-ndtri(self.level) / Z * (value - low), value - compared.even)
-        growth = np.where(value > self.limit, to_fail, to_pass) ** 2
-        more = np.maximum(compared.own.cases * (growth - 1), 1)
-        # With nothing to go by, suppose that the group is like the others.
-        spread = np.fmax(compared.other.spread, 0.05 * compared.unit**2) / compared.unit**2
-        afresh = np.full(more.shape, np.nan) if compared.is_ratio else divide(Z**2 * spread, room**2)
-        more = np.where(np.isnan(compared.own.spread) | np.isnan(more), afresh, more)
-        return np.where((self.verdicts == INCONCLUSIVE) & (compared.other.cases > 0), more, np.nan)
+        own, other, value = compared.own, compared.other, compared.shortfall.value
+        # An estimate right at the limit would need endless cases; take it as a little inside.
+        to_pass, to_fail = np.maximum(self.limit - value, room / 10), (value - compared.even) * Z / -ndtri(self.level)
+        times = np.ones(value.shape)
+        for _step in range(
+            5
+        ):  # margins shrink as the root of the cases or, near 0 and 1, as the cases: step in between
+            _, low, high = replace(compared, own=own.grown(times), other=other.grown(times)).shortfall
+            excess = np.where(value > self.limit, divide(value - low, to_fail), divide(high - value, to_pass))
+            times = np.maximum(times * np.minimum(excess, 100) ** (4 / 3), 1)
+        more = np.maximum(np.minimum(own.cases, other.cases) * (times - 1), 1)
+        if not compared.is_ratio:  # with nothing to go by, suppose that one side is like the other
+            spread = np.maximum(divide(np.fmax(own.spread, other.spread), compared.unit**2), 0.05)
+            more = np.where(np.isnan(own.spread + other.spread), divide(Z**2 * spread, room**2), more)
+        return np.where(self.verdicts == INCONCLUSIVE, more, np.nan)
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ def judge_family(
     tests = {(each.measure, each.reverse): np.where(applies, each.p_value, np.nan) for each, _ in limited}
     p_values = np.array(list(tests.values()))
     significant = dict(zip(tests, holm(p_values) <= alpha, strict=True))
-    level = alpha / max(np.count_nonzero(~np.isnan(p_values)), 1)
+    level = alpha / max(int(np.isfinite(p_values).sum()), 1)
     checks: list[Check] = []
     for each, limit in limited:
         proven = significant[each.measure, each.reverse]
@@ -117,8 +123,7 @@ def _failed_before(
         labels = tuple(failure["where"][column] for column in family.columns)
         if labels in family.labels and failure.get("class") in tally.classes:
             place = family.labels.index(labels), tally.classes.index(failure.get("class"))
-            two_sided = comparison.measure.gap == "max_bias"
-            marked[place] |= two_sided or comparison.reverse == failure.get("favoured", False)
+            marked[place] |= comparison.two_sided or comparison.reverse == failure.get("favoured", False)
     return marked
 
 
@@ -137,6 +142,7 @@ def _excuse_the_favoured(checks: list[Check]) -> None:
         totals = np.nan_to_num(compared.own.value) * cases
         remaining = cases.sum(axis=0) - cases
         value = divide(totals.sum(axis=0) - totals, np.where(remaining > 0, remaining, np.nan))
-        still_ahead = compared.shortfall_against(value) > check.limit + _ROUNDING
+        against_them = replace(compared, other=replace(compared.other, value=value))
+        still_ahead = against_them.shortfall.value > check.limit + _ROUNDING
         excused = compared.favoured & (check.verdicts == FAIL) & behind.any(axis=0) & ~still_ahead
         check.verdicts[excused] = PASS

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtr
 
 from mlpipe.fairness.families import Family
 from mlpipe.fairness.intervals import Interval, difference, divide, fisher, ratio, student
-from mlpipe.fairness.measures import Estimate, Measure, estimate, measures_of, target_spread
+from mlpipe.fairness.measures import Estimate, Measure, Rate, estimate, measures_of, target_spread
 from mlpipe.fairness.tally import Tally
 
 
@@ -21,12 +22,9 @@ class Comparison:
     is_ratio: bool
     own: Estimate
     other: Estimate
-    shortfall: Interval
     p_value: np.ndarray
-    favoured: np.ndarray
-    """Where the side that falls short is not the group but the rows that it is compared with."""
     reverse: bool = False
-    """Whether this is the second direction of a comparison that is also made the usual way round."""
+    """Whether it asks if the other rows fall short of the group."""
     unit: float = 1.0
 
     @property
@@ -34,12 +32,28 @@ class Comparison:
         """The shortfall of two sides that are alike."""
         return float(self.is_ratio)
 
-    def shortfall_against(self, value: np.ndarray) -> np.ndarray:
-        """By how much rows with this value of the measure would fall short of the group."""
-        own = self.own.value
-        if self.measure.bottom == ("rows",):
-            return divide(value, own) if self.is_ratio else divide(np.abs(own - value), self.unit)
-        return divide(1 - value, 1 - own) if self.is_ratio else own - value
+    @property
+    def two_sided(self) -> bool:
+        """A mean error that is too high is as bad as one that is too low."""
+        return not (self.is_ratio or isinstance(self.own, Rate))
+
+    @cached_property
+    def favoured(self) -> np.ndarray:
+        """Where the side that is worse off is not the group but the rows that it is compared with."""
+        if self.two_sided:
+            return np.abs(self.own.value) < np.abs(self.other.value)
+        return np.full(self.own.value.shape, self.reverse)
+
+    @cached_property
+    def shortfall(self) -> Interval:
+        worse, better = (self.other, self.own) if self.reverse else (self.own, self.other)
+        if self.is_ratio:
+            return ratio(_errors(worse), _errors(better))
+        if not self.two_sided:
+            return difference(better.interval, worse.interval)
+        gap = _welch(worse, better)[0]
+        size, margin = np.abs(gap.value), gap.high - gap.value
+        return Interval(*(divide(end, self.unit) for end in (size, size - margin, size + margin)))
 
 
 def compare(tally: Tally, family: Family, reference: int | None, both_ways: bool) -> Iterator[Comparison]:
@@ -48,31 +62,18 @@ def compare(tally: Tally, family: Family, reference: int | None, both_ways: bool
             continue
         own = estimate(tally, family, measure)
         other = estimate(tally, family, measure, others=True) if reference is None else own.of_group(reference)
-        if tally.kind == "errors" and measure.gap:
-            yield _signed_means(name, measure, own, other, target_spread(tally))
+        if measure.gap and not isinstance(own, Rate):
+            above = _welch(own, other)[1]
+            p_value = 2 * np.minimum(above, 1 - above)
+            yield Comparison(name, measure, False, own, other, p_value, unit=target_spread(tally))
             continue
         for reverse in (False, True) if both_ways else (False,):
-            worse, better = (other, own) if reverse else (own, other)
-            favoured = np.full(own.value.shape, reverse)
-            if tally.kind == "errors":
-                p_value, errors = _welch(worse, better)[1], ratio(worse.interval, better.interval)
-            else:
-                p_value, errors = _fisher(worse, better), ratio(_misses(worse), _misses(better))
+            sides = (other, own) if reverse else (own, other)
+            p_value = _fisher(*sides) if isinstance(own, Rate) else _welch(*sides)[1]
             if measure.gap:
-                gap = difference(better.interval, worse.interval)
-                yield Comparison(name, measure, False, own, other, gap, p_value, favoured, reverse)
+                yield Comparison(name, measure, False, own, other, p_value, reverse)
             if measure.error_ratio:
-                yield Comparison(measure.error_ratio, measure, True, own, other, errors, p_value, favoured, reverse)
-
-
-def _signed_means(name: str, measure: Measure, own: Estimate, other: Estimate, unit: float) -> Comparison:
-    """Too high is as bad as too low, so the test is two-sided. The side nearer to no error is the favoured one."""
-    gap, p_value = _welch(own, other)
-    size, margin = np.abs(gap.value), gap.high - gap.value
-    shortfall = Interval(*(divide(end, unit) for end in (size, size - margin, size + margin)))
-    favoured = np.abs(own.value) < np.abs(other.value)
-    two_sided = 2 * np.minimum(p_value, 1 - p_value)
-    return Comparison(name, measure, False, own, other, shortfall, two_sided, favoured, unit=unit)
+                yield Comparison(measure.error_ratio, measure, True, own, other, p_value, reverse)
 
 
 def _welch(first: Estimate, second: Estimate) -> tuple[Interval, np.ndarray]:
@@ -93,6 +94,6 @@ def _fisher(worse: Estimate, better: Estimate) -> np.ndarray:
     return np.where(np.isnan(worse.value + better.value), np.nan, fisher(*counts))
 
 
-def _misses(rate: Estimate) -> Interval:
-    value, low, high = rate.interval
-    return Interval(1 - value, 1 - high, 1 - low)
+def _errors(side: Estimate) -> Interval:
+    value, low, high = side.interval
+    return Interval(1 - value, 1 - high, 1 - low) if isinstance(side, Rate) else side.interval

@@ -36,17 +36,19 @@ def describe(tally: Tally, judged: Sequence[Judged], training: pd.DataFrame | No
 
 
 def needs_by_group(tally: Tally, judged: Judged) -> list[list[dict[str, Any]]]:
-    """For each inconclusive group, the cases of each kind that its furthest comparison lacks."""
+    """For each inconclusive group, the cases of each kind that it lacks or, if `outside`, that the other rows lack."""
     by_kind: dict[str, np.ndarray] = {}
-    for check in judged.checks:
+    outside = {}
+    for check in (check for check in judged.checks if (check.verdicts == INCONCLUSIVE).any()):
         more, kind = check.cases_needed(), check.comparison.measure.cases
-        by_kind[kind] = np.fmax(by_kind.get(kind, 0), np.where(np.isfinite(more), more, 0))
+        by_kind[kind] = np.maximum(by_kind.get(kind, 0), np.where(np.isfinite(more), more, 0))
+        outside[kind] = check.comparison.other.cases < check.comparison.own.cases
     needs: list[list[dict[str, Any]]] = [[] for _ in judged.family.labels]
     for kind, more in by_kind.items():
         for group in np.flatnonzero((judged.verdicts == INCONCLUSIVE) & more.any(axis=1)):
             k = more[group].argmax()
-            about = int(float(f"{math.ceil(more[group, k]):.2g}"))
-            needs[group].append({"cases": kind, "class": tally.classes[k], "more": about})
+            about, elsewhere = int(float(f"{math.ceil(more[group, k]):.2g}")), bool(outside[kind][group, k])
+            needs[group].append({"cases": kind, "class": tally.classes[k], "more": about, "outside": elsewhere})
     return needs
 
 
@@ -96,7 +98,7 @@ def _comparison_figures(judged: Judged) -> dict[str, list[Any]]:
     for each in (each for each in judged.comparisons if not each.reverse):
         value, low, high = each.shortfall
         if not each.is_ratio:
-            ahead = each.own.value > each.other.value if each.measure.gap == "max_bias" else False
+            ahead = each.two_sided & (each.own.value > each.other.value)
             value, low, high = np.where(ahead, [value, low, high], [-value, -high, -low]) + 0.0
         if judged.reference is not None:
             value = np.where(np.arange(len(value))[:, None] == judged.reference, np.nan, value)

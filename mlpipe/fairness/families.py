@@ -1,6 +1,6 @@
 """Families of groups (everyone, each column's values, each pair's intersections) and the sums kept for them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -11,6 +11,8 @@ from mlpipe.fairness.groups import Where
 from mlpipe.fairness.sketch import Sketch
 
 Labels = tuple[str | None, ...]
+AmountsByClass = Callable[[np.ndarray], Iterable[np.ndarray]]
+"""Given some rows' numbers: for each class, an array over amounts and those rows."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,9 @@ class Family:
         return Family(self.columns, labels, arrays, tuple(a.merged(mine, b, theirs) for a, b in sketches))
 
 
-def sum_of_products(members: np.ndarray, groups: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """By group, the sum of every amount in `left` times every amount in `right`. The result must be symmetric."""
-    products = np.empty((groups, len(left), len(left)))
-    for i, j in zip(*np.triu_indices(len(left)), strict=True):
-        products[:, i, j] = products[:, j, i] = np.bincount(members, left[i] * right[j], groups)
-    return products
+def sum_of_products(amounts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """By group, the sum of every amount times every other. The rows come group by group, `sizes` of each."""
+    return np.array([part @ part.T for part in np.split(amounts, np.cumsum(sizes), axis=1)])[:-1]
 
 
 class Repeats:
@@ -93,22 +92,22 @@ class Repeats:
         self.rows = np.flatnonzero(np.bincount(codes)[codes] > 1)
         self.ids = pd.factorize(codes[self.rows])[0]
 
-    def products(self, grouping: Grouping, amounts_by_class: Iterator[np.ndarray]) -> dict[str, np.ndarray]:
-        """`pairs` and `touching` of a Family, from the amounts of `self.rows`."""
-        groups, members = len(grouping.labels), grouping.members[self.rows]
-        parts, keys = pd.factorize(self.ids * groups + members)
-        part_ids, part_groups = np.divmod(keys, groups)
+    def products(self, grouping: Grouping, amounts_of: AmountsByClass) -> dict[str, np.ndarray]:
+        """`pairs` and `touching` of a Family. A part is the rows of one id in one group."""
+        groups, members, ids = len(grouping.labels), grouping.members[self.rows], self.ids.max() + 1
+        order = np.argsort(members, kind="stable")
+        parts, keys = pd.factorize((members * ids + self.ids)[order])
+        part_groups, part_ids = np.divmod(keys, ids)
+        row_counts, part_counts = (np.bincount(each, minlength=groups) for each in (members, part_groups))
         pairs, touching = [], []
-        for amounts in amounts_by_class:
+        for amounts in amounts_of(self.rows[order]):
             inside = np.array([np.bincount(parts, amount) for amount in amounts])
-            within = sum_of_products(part_groups, groups, inside, inside)
-            within -= sum_of_products(members, groups, amounts, amounts)
-            pairs.append(within)
-            if len(keys) > part_ids.max() + 1:  # some id has rows in several groups
-                outside = np.array([np.bincount(part_ids, amount)[part_ids] for amount in inside]) - inside
-                both = inside + outside
-                across = sum_of_products(part_groups, groups, both, both)
-                across -= sum_of_products(part_groups, groups, inside, inside)
-                within = within + across - sum_of_products(part_groups, groups, outside, outside)
-            touching.append(within)
+            with_itself = sum_of_products(amounts, row_counts)
+            pairs.append(sum_of_products(inside, part_counts) - with_itself)
+            if len(keys) == ids:  # no id has rows in two groups
+                touching.append(pairs[-1])
+                continue
+            whole = np.array([np.bincount(part_ids, amount)[part_ids] for amount in inside])
+            outside = sum_of_products(whole - inside, part_counts)
+            touching.append(sum_of_products(whole, part_counts) - outside - with_itself)
         return {"pairs": np.stack(pairs, axis=1), "touching": np.stack(touching, axis=1)}

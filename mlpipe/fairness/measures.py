@@ -1,6 +1,6 @@
 """The subgroup measures, and their estimates from a tally. A new measure is one row of a table here."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -61,6 +61,10 @@ class Estimate:
         """One group's estimate, in the place of every group's."""
         arrays = (getattr(self, field.name) for field in fields(self))
         return type(self)(*(np.broadcast_to(array[group], array.shape) for array in arrays))
+
+    def grown(self, times: np.ndarray) -> "Estimate":
+        """The same value from that many times the cases."""
+        return replace(self, cases=self.cases * times, effective=self.effective * times, ids=self.ids * times)
 
     @cached_property
     def interval(self) -> Interval:

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mlpipe.errors import InputError
-from mlpipe.fairness.families import Family, Grouping, Repeats, groupings, sum_of_products
+from mlpipe.fairness.families import AmountsByClass, Family, Grouping, Repeats, groupings, sum_of_products
 from mlpipe.fairness.groups import in_order
 from mlpipe.fairness.sketch import Sketch
 from mlpipe.limits import MAX_AUDITED_GROUPS
@@ -101,7 +101,7 @@ def tally_binary(
         return {"sums": counts.reshape(-1, 1, 4).astype(float)}
 
     scored = [] if score is None else [(positive, np.asarray(score, float))]
-    return _tally("binary", (None,), groups, sums, lambda rows: iter([np.eye(4)[:, cells[rows]]]), scored, ids)
+    return _tally("binary", (None,), groups, sums, lambda rows: [_one_hot(cells[rows])], scored, ids)
 
 
 def tally_classes(
@@ -125,10 +125,11 @@ def tally_classes(
         return {"sums": np.stack([grouping.total()[:, None] - tp - fn - fp, fp, fn, tp], axis=2).astype(float)}
 
     def amounts(rows: np.ndarray) -> Iterator[np.ndarray]:
-        return (np.eye(4)[:, 2 * (truth[rows] == k) + (guess[rows] == k)] for k in range(count))
+        these, guessed = truth[rows], guess[rows]
+        return (_one_hot(2 * (these == k) + (guessed == k)) for k in range(count))
 
-    columns = [] if probabilities is None else np.asarray(probabilities, float).T
-    scored = [(truth == k, column) for k, column in enumerate(columns)]
+    columns = None if probabilities is None else np.asarray(probabilities, float).T
+    scored = [] if columns is None else [(truth == k, columns[k]) for k in range(count)]
     return _tally("classes", tuple(classes), groups, sums, amounts, scored, ids)
 
 
@@ -139,10 +140,11 @@ def tally_errors(groups: pd.DataFrame, actual: ArrayLike, predicted: ArrayLike, 
     amounts = np.array([np.ones(len(error)), error, np.abs(error), error**2, target, target**2])
 
     def sums(grouping: Grouping) -> dict[str, np.ndarray]:
-        squares = sum_of_products(grouping.members, len(grouping.labels), amounts, amounts)[:, None]
+        by_group = amounts.take(np.argsort(grouping.members, kind="stable"), axis=1)
+        squares = sum_of_products(by_group, grouping.total())[:, None]
         return {"sums": squares[:, :, 0], "squares": squares}
 
-    tally = _tally("errors", (None,), groups, sums, lambda rows: iter([amounts[:, rows]]), [], ids)
+    tally = _tally("errors", (None,), groups, sums, lambda rows: [amounts.take(rows, axis=1)], [], ids)
     return replace(tally, origin=origin)
 
 
@@ -151,7 +153,7 @@ def _tally(
     classes: tuple[str | None, ...],
     groups: pd.DataFrame,
     sums: Callable[[Grouping], dict[str, np.ndarray]],
-    amounts: Callable[[np.ndarray], Iterator[np.ndarray]],
+    amounts: AmountsByClass,
     scored: list[tuple[np.ndarray, np.ndarray]],
     ids: ArrayLike | None,
 ) -> Tally:
@@ -165,11 +167,15 @@ def _tally(
         _refuse_many(found, len(classes))
         arrays = sums(grouping)
         if repeats and len(repeats.rows):
-            arrays |= repeats.products(grouping, amounts(repeats.rows))
+            arrays |= repeats.products(grouping, amounts)
         kept = ranked if len(grouping.columns) < 2 else []
         sketches = tuple(Sketch.of(grouping.members[order], actual, score, points) for order, actual, score in kept)
         families[grouping.columns] = Family(grouping.columns, grouping.labels, arrays, sketches)
     return Tally(kind, classes, {column: list(groups[column].cat.categories) for column in groups}, families)
+
+
+def _one_hot(cells: np.ndarray) -> np.ndarray:
+    return (cells == np.arange(len(CELLS))[:, None]).astype(float)
 
 
 def _refuse_many(groups: int, classes: int) -> None:

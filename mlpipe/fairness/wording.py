@@ -67,11 +67,13 @@ def failure_text(failure: Entry) -> str:
 def needs_text(needs: Sequence[Entry]) -> str:
     """What would settle an inconclusive group.
 
-    >>> needs_text([{"more": 120, "cases": "positives", "class": None}])
+    >>> needs_text([{"more": 120, "cases": "positives", "class": None, "outside": False}])
     'about 120 more positives'
     """
     parts = [
-        f"{need['more']:,} more {need['cases']}" + ("" if need["class"] is None else f" of class {need['class']}")
+        f"{need['more']:,} more {need['cases']}"
+        + ("" if need["class"] is None else f" of class {need['class']}")
+        + (" to compare it with" if need["outside"] else "")
         for need in needs
     ]
     return f"about {' and '.join(parts)}" if parts else "more rows, in the group and outside it"

@@ -43,7 +43,7 @@ class RowCounter:
         start = 0
         for raw, table in source.batches(everything=sample is not None):
             outcomes = self._outcomes(raw, table)
-            complete = ~np.isnan(list(outcomes.values())).any(axis=0)
+            complete = np.logical_and.reduce([~np.isnan(values) for values in outcomes.values()])
             if self.question.id:
                 outcomes["id"] = _hashes(table[self.question.id], start)
             # Groups go by number, since one may be called "score" or "id".

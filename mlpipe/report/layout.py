@@ -56,6 +56,12 @@ def status(group: Entry) -> str:
     return "waived" if group.get("waiver") and group["verdict"] == "fail" else group.get("verdict", "")
 
 
+def fails_on(group: Entry, measure: str) -> bool:
+    """Whether a failing group is beyond the limit on this measure, in either direction."""
+    gap = group.get(f"{measure}_gap")
+    return group["verdict"] == "fail" and gap is not None and abs(gap["value"]) > gap["limit"]
+
+
 def amount(value: float | None, digits: int = 3) -> str:
     """A number of any size, briefly.
 

@@ -36,11 +36,15 @@ def axis(values: Iterable[float]) -> Axis:
     return Axis([float(f"{index * step:.10g}") for index in range(first, last + 1)])
 
 
-def interval_axis(groups: Sequence[Entry], measure: str, are_rates: bool) -> Axis:
-    """One tiny group's interval must not squeeze all other amounts into a dot, so it may run off the axis."""
-    entries = [(group[measure], group["n"]) for group in groups if group[measure]]
-    ends = [entry[end] for entry, rows in entries for end in ("low", "high") if are_rates or rows >= 10]
-    return axis(value for value in [*ends, *(entry["value"] for entry, _ in entries)] if value is not None)
+def interval_axes(groups: Sequence[Entry], measures: Iterable[str], are_rates: bool) -> dict[str, Axis]:
+    """One axis per measure for all plots, so that a gap looks equally large in each."""
+    axes = {}
+    for name in measures:
+        entries = [(group[name], group["n"]) for group in groups if group[name]]
+        # One tiny group's interval must not squeeze all other amounts into a dot, so it may run off the axis.
+        ends = [entry[end] for entry, rows in entries for end in ("low", "high") if are_rates or rows >= 10]
+        axes[name] = axis(value for value in [*ends, *(entry["value"] for entry, _ in entries)] if value is not None)
+    return axes
 
 
 def largest(groups: Sequence[Entry], curve: str) -> list[tuple[Entry, str]]:
