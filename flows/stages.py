@@ -32,7 +32,7 @@ Returned = TypeVar("Returned")
 
 def stage(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """A task whose inputs Prefect neither walks through, hashes nor stores."""
-    as_task: Any = task(function, cache_policy=NO_CACHE, persist_result=False, task_run_name=function.__name__)
+    as_task: Any = task(cache_policy=NO_CACHE, persist_result=False, task_run_name=function.__name__)(function)
 
     @wraps(function)
     def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Returned:

@@ -7,7 +7,7 @@ BAD_SHARE = 0.01
 
 
 def screening(rows: int, seed: int = 0) -> pd.DataFrame:
-    """The disease raises marker A in adults and lowers it in children, so a model without interactions fails children."""
+    """The disease raises marker A in adults and lowers it in children, so models without interactions fail them."""
     random = np.random.default_rng(seed)
     is_child, is_ill = random.random(rows) < 0.2, random.random(rows) < 0.3
     age = np.where(is_child, random.integers(2, 18, rows), random.integers(18, 91, rows))

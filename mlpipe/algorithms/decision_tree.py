@@ -8,7 +8,7 @@ import numpy as np
 
 from mlpipe.algorithms.base import Algorithm, Batch, Lesson, contrast, parameters_of, rows_within
 from mlpipe.errors import listed
-from mlpipe.features.categories import FOLDS
+from mlpipe.features.categories import FOLDS, MISSING
 from mlpipe.features.encoded import Encoded, Term
 from mlpipe.features.numbers import NumberScale
 from mlpipe.features.parts import label_of
@@ -51,7 +51,8 @@ class Tree:
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
         """The top of the tree: the splits that most rows pass through."""
-        terms, shown, frontier = x.tree_terms(), set(), [0]
+        terms, frontier = x.tree_terms(), [0]
+        shown: set[int] = set()
         while len(shown) + 1 < _LEAVES_SHOWN and (inner := [n for n in frontier if self.left[n] != _LEAF]):
             node = max(inner, key=lambda node: self.rows[node])
             shown.add(node)
@@ -81,7 +82,10 @@ def _conditions(term: Term, threshold: float, gaps_go_left: bool) -> list[str]:
     source, name = term.source, label_of(term.source.column, term.source.part)
     if not isinstance(source, NumberScale):
         go_left = source.effects[FOLDS, :, term.place] <= threshold
-        sides = [[source.name_of(code) for code in np.flatnonzero(side) if code > 1] for side in (go_left, ~go_left)]
+        sides = [
+            [source.name_of(code) for code in np.flatnonzero(side).tolist() if code > MISSING]
+            for side in (go_left, ~go_left)
+        ]
         return [f"{name} is {listed(side, 3) or 'another value or missing'}" for side in sides]
     if np.isinf(threshold):
         return [f"{name} is present", f"{name} is missing"]

@@ -49,12 +49,12 @@ def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
     x = rows.x.for_trees()
     center, scale = lesson.target_scale()
     asked = lightgbm_trees.main_names(lesson.params)
-    params = _defaults(*x.shape, lesson.classes) | asked
+    params = _defaults(len(x), x.shape[1], lesson.classes) | asked
     stopping, check_rows = {}, None
     if check is not None and "num_iterations" not in asked:
         stopping = {"early_stopping_round": max(10, int(2 / params["learning_rate"])), "early_stopping_min_delta": 1e-5}
         check_rows = (check.x.for_trees(), (check.y - center) / scale, check.weight)
-    setup = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | stopping | params
+    setup: dict[str, Any] = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | stopping | params
     rounds = setup.pop("num_iterations")
     trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, check_rows)
     return Boosted(trees, center, scale), params | {"num_iterations": lightgbm_trees.booster(trees).current_iteration()}

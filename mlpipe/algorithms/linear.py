@@ -62,7 +62,7 @@ def _defaults(rows: int, width: int, numbers: int, classes: int) -> dict[str, An
 def fit(lesson: Lesson) -> tuple[Linear, dict[str, Any]]:
     rows = lesson.rows
     x = rows.x.for_linear().astype(np.float64)
-    params = _defaults(*x.shape, len(rows.x.scales), lesson.classes) | lesson.params
+    params = _defaults(len(x), x.shape[1], len(rows.x.scales), lesson.classes) | lesson.params
     model = _estimator(lesson.classes).set_params(random_state=lesson.seed, **params)
     model.fit(x, rows.y, sample_weight=rows.weight)
     return Linear(np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_), lesson.classes > 0), params

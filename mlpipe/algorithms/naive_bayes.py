@@ -38,7 +38,7 @@ class NaiveBayes:
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
         found = []
-        for source, counts, evidence in zip([*x.scales, *x.categories], self.counts, self._evidence, strict=True):
+        for source, counts, evidence in zip(x.sources, self.counts, self._evidence, strict=True):
             ratios = contrast(evidence) * (counts.sum(1, keepdims=True) >= _FEWEST_ROWS_SHOWN)
             for place in np.argsort(-np.abs(ratios) if len(outputs) == 1 else -ratios, axis=None)[:3]:
                 code, output = divmod(int(place), len(outputs))

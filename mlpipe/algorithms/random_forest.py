@@ -55,9 +55,9 @@ def _defaults(rows: int, width: int, classes: int) -> dict[str, Any]:
 def fit(lesson: Lesson) -> tuple[Forest, dict[str, Any]]:
     rows = lesson.rows
     x = rows.x.for_trees()
-    params = _defaults(*x.shape, lesson.classes) | lightgbm_trees.main_names(lesson.params)
+    params = _defaults(len(x), x.shape[1], lesson.classes) | lightgbm_trees.main_names(lesson.params)
     # Squared error on a 0/1 target is the Gini criterion, and makes each leaf its class's share.
-    setup = {"boosting": "rf", "objective": "regression", "seed": lesson.seed} | params
+    setup: dict[str, Any] = {"boosting": "rf", "objective": "regression", "seed": lesson.seed} | params
     rounds = max(3, -(-setup.pop("num_iterations") // lesson.blocks))
     center, scale = lesson.target_scale()
     classes = [1] if lesson.classes == 2 else range(lesson.classes)

@@ -72,7 +72,8 @@ def fit(lesson: Lesson) -> tuple[KernelMachine, dict[str, Any]]:
     x = rows.x.for_distances()
     gamma = 0.3 / (float(x[:20_000].var(axis=0).sum()) or 1.0)
     passes = int(np.clip(4e5 / len(x) / lesson.blocks / max(1, lesson.classes / 3), 2, 50))
-    params = {"C": 3.0, "gamma": gamma, "n_components": 300, "max_iter": passes, "epsilon": 0.1} | lesson.params
+    params: dict[str, Any] = {"C": 3.0, "gamma": gamma, "n_components": 300, "max_iter": passes, "epsilon": 0.1}
+    params |= lesson.params
     landmarks = start.landmarks if start else _landmarks(x, params["n_components"], lesson.seed)
     gamma = start.gamma if start else float(params["gamma"])
     whitening = _whitening(landmarks, gamma)

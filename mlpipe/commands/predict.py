@@ -50,7 +50,7 @@ def predict(
         return pa.concat_tables(scored).to_pandas()
     counts = {"rows": 0, "flagged": 0}
     with write_batches(os.fspath(out)) as write, ThreadPoolExecutor(1) as writer:
-        written = writer.submit(int)
+        written = writer.submit(lambda: None)
         for table in scored:  # One table is written while the next is scored.
             counts["rows"] += len(table)
             counts["flagged"] += len(table) - table["problems"].null_count

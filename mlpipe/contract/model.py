@@ -32,19 +32,19 @@ Duration = Annotated[timedelta, BeforeValidator(_duration, json_schema_input_typ
 class Validation(Settings):
     max_bad_rows: Share = 0.2
     """A file with a larger share of rows that break a rule is rejected whole."""
-    min_rows: int = Field(0, ge=0)
+    min_rows: int = Field(default=0, ge=0)
 
 
 class Retrain(Settings):
     every: Duration | None = None
     cron: str | None = None
-    min_new_rows: int = Field(0, ge=0)
+    min_new_rows: int = Field(default=0, ge=0)
     """A scheduled run waits until this many rows are new."""
     window: Duration | None = None
     """Use only the rows within this span of the latest `time`."""
     approval: bool = False
     """A winner waits for `mlpipe promote`."""
-    keep_runs: int = Field(5, ge=1)
+    keep_runs: int = Field(default=5, ge=1)
     """`mlpipe clean` keeps the losing models and the reports of this many runs."""
 
     @model_validator(mode="after")
@@ -69,7 +69,7 @@ class Contract(Settings):
     task: TaskName = "classification"
     target: str | None = None
     positive: Scalar | None = None
-    algorithms: tuple[str, ...] | None = Field(None, min_length=1)
+    algorithms: tuple[str, ...] | None = Field(default=None, min_length=1)
     parameters: dict[str, dict[str, Any]] = {}
     """By algorithm: arguments for the library that fits it."""
     metric: str | None = None
@@ -79,7 +79,7 @@ class Contract(Settings):
     operating_point: OperatingPoint = OperatingPoint()
     search: Duration | None = None
     """Time to spend looking for better parameters."""
-    seed: int = Field(0, ge=0, lt=2**31 - 1000)
+    seed: int = Field(default=0, ge=0, lt=2**31 - 1000)
 
     columns: dict[str, Column] = Field(max_length=MAX_COLUMNS)
     reading: Reading = Reading()

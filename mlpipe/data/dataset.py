@@ -111,8 +111,8 @@ def _cut_by_time(rows: Rows, time: str, start: float | None, earlier: Split | No
     shares = SHARES[:TEST] if rows.split.has_test_files else SHARES
     if len(values) < len(shares):
         raise InputError(
-            f"{time!r} has {len(values)} different values{' in the window' if start else ''}, and a split by time needs "
-            f"{len(shares)}. Add later data, or remove `time:` from the contract."
+            f"{time!r} has {len(values)} different values{' in the window' if start else ''}, and a split by time "
+            f"needs {len(shares)}. Add later data, or remove `time:` from the contract."
         )
     before = (np.cumsum(counts) - counts) / counts.sum()
     cuts = [0]

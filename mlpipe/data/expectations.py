@@ -27,7 +27,8 @@ _ONE_THREAD = threading.Lock()
 
 
 def build(rule: Rule) -> Any:
-    return get_expectation_impl(rule.type)(**rule.kwargs | {"meta": {"rule": rule.name}})
+    arguments: dict[str, Any] = rule.kwargs | {"meta": {"rule": rule.name}}
+    return get_expectation_impl(rule.type)(**arguments)
 
 
 def suite_document(name: str, rules: Sequence[Rule]) -> dict[str, Any]:

@@ -190,13 +190,13 @@ def _store(contract: Contract, key_columns: list[str], stem: Storage, chunks: li
     groups = groups_of(table, contract)
     times = np.where(lost, np.nan, as_floats(table[contract.time])) if contract.time else None
     for place, chunk in enumerate(chunks):
-        segment, rows = chunk.segment, slice(starts[place], starts[place + 1])
+        segment, own = chunk.segment, slice(starts[place], starts[place + 1])
         segment.part, segment.part_rows, segment.start = stem.name, len(table), int(starts[place])
         segment.accepted, segment.bad, segment.twins = (counts[name][place] for name in ("accepted", "bad", "twins"))
         segment.broken = {name: count[place] for name, count in by_rule.items() if count[place]}
         segment.unchecked = {name: count[place] for name, count in skipped.items()}
-        segment.groups = {column: _group_counts(groups[column].array[rows], lost[rows]) for column in groups}
-        segment.latest = float(np.nanmax(times[rows])) if times is not None and segment.accepted else None
+        segment.groups = {column: _group_counts(groups[column].array[own], lost[own]) for column in groups}
+        segment.latest = float(np.nanmax(times[own])) if times is not None and segment.accepted else None
     return [chunk.segment for chunk in chunks]
 
 

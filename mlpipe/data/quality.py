@@ -103,7 +103,7 @@ def _file_notes(intake: Intake) -> list[str]:
     first_segments = [segments[0] for source in intake.usable if (segments := intake.segments[source.key])[0].rows]
     extra = dict.fromkeys(name for segment in first_segments for name in segment.extra)
     absent = Counter(name for segment in first_segments for name in segment.absent)
-    notes = {
+    notes: dict[str, Any] = {
         "Not in the contract, so not used: {}.": extra,
         "Absent from some files, and taken as missing there: {}.": absent,
         "Left out as byte-for-byte copies of other files: {}.": intake.snapshot.copies,

@@ -39,7 +39,7 @@ def read_receipts(folder: Storage) -> Pieces:
     pieces: Pieces = defaultdict(dict)
     with ThreadPoolExecutor(8) as pool:
         for receipt in pool.map(Storage.read, [file for file in folder.children() if file.name.endswith(".receipt")]):
-            _note(pieces, stored.loads(receipt))
+            _note(pieces, stored.loads(receipt) if receipt else [])
     return pieces
 
 

@@ -11,7 +11,7 @@ from mlpipe.settings import Scalar, Settings, Share
 
 class GroupRule(Settings):
     column: str
-    cuts: tuple[float, ...] = Field((), max_length=MAX_GROUP_VALUES)
+    cuts: tuple[float, ...] = Field(default=(), max_length=MAX_GROUP_VALUES)
     """Cut a number into bands. Each cut starts a band: [18, 65] gives under 18, 18 to under 65, and 65 or over."""
     gate: bool = True
     """False reports this column's groups without letting them block a model."""
@@ -37,12 +37,12 @@ class Waiver(Settings):
 
 
 class Policy(Settings):
-    groups: tuple[GroupRule, ...] = Field((), max_length=MAX_GROUP_COLUMNS)
+    groups: tuple[GroupRule, ...] = Field(default=(), max_length=MAX_GROUP_COLUMNS)
     max_gap: Share = 0.10
     """How far a group's sensitivity or specificity may fall short."""
-    max_bias: float = Field(0.25, gt=0)
+    max_bias: float = Field(default=0.25, gt=0)
     """Regression: how far a group's mean signed error may differ, in standard deviations of the target."""
-    max_error_ratio: float | None = Field(None, gt=1)
+    max_error_ratio: float | None = Field(default=None, gt=1)
     """How many times the others' error rate (regression: absolute error) a group's may be."""
     require_pass: bool = False
     """Promote only on a pass, not on an inconclusive verdict."""

@@ -44,6 +44,11 @@ class Encoded:
         folds = None if self.folds is None else self.folds[rows]
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], folds=folds)
 
+    @property
+    def sources(self) -> list[NumberScale | Levels]:
+        """What each entry of `binned` is of."""
+        return [*self.scales, *self.categories]
+
     def for_trees(self) -> np.ndarray:
         """Numbers with their gaps, and each category's effects."""
         return _side_by_side([self.numbers, *map(self._effects, range(len(self.categories)))])

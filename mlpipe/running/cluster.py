@@ -18,16 +18,17 @@ _SECONDS_FOR_A_WORKER = 120
 
 @contextmanager
 def cluster_for(project: Project, scheduler: str | None) -> Iterator[Client]:
-    with services_for(project.home, scheduler=scheduler, prefect=False) as services:
-        with connect(services.scheduler_address()) as client, _turn(project, client):
-            say(f"Dask dashboard: {without_secrets(client.dashboard_link)}")
-            try:
-                _wait_for_a_worker(client)
-                yield client
-            except KilledWorker:
-                raise ServiceError(
-                    "workers keep dying, most likely for lack of memory. Raise --memory-limit."
-                ) from None
+    with (
+        services_for(project.home, scheduler=scheduler, prefect=False) as services,
+        connect(services.scheduler_address()) as client,
+        _turn(project, client),
+    ):
+        say(f"Dask dashboard: {without_secrets(client.dashboard_link)}")
+        try:
+            _wait_for_a_worker(client)
+            yield client
+        except KilledWorker:
+            raise ServiceError("workers keep dying, most likely for lack of memory. Raise --memory-limit.") from None
 
 
 def _turn(project: Project, client: Client) -> Semaphore | nullcontext:

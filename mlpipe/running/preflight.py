@@ -3,7 +3,7 @@
 from itertools import islice
 
 from mlpipe.algorithms.catalogue import ALGORITHMS
-from mlpipe.contract.load import ContractError
+from mlpipe.contract.load import ContractError, Place
 from mlpipe.contract.model import Contract
 from mlpipe.data.headers import match_headers
 from mlpipe.data.labels import label_key, label_spellings
@@ -12,7 +12,7 @@ from mlpipe.data.rules import Rule, compile_rules, passed_through
 from mlpipe.data.snapshot import Snapshot
 from mlpipe.errors import FileError, InputError, listed, nearest
 from mlpipe.state.project import Project
-from mlpipe.tasks.base import BLEND
+from mlpipe.tasks.base import BLEND, Task
 from mlpipe.tasks.catalogue import task_type
 
 _BYTES_TO_PEEK_AT, _FILES_TO_PEEK_AT = 50_000_000, 50
@@ -34,6 +34,20 @@ def check_contract(contract: Contract) -> None:
     task.check(contract)
     if not contract.features:
         raise ContractError(("columns",), "no column is a feature. List the features here; `mlpipe init` drafts them.")
+    _check_algorithms(contract, task)
+    metrics = {("floors", name): name for name in contract.floors} | {("metric",): contract.metric}
+    for where, name in metrics.items():
+        if name is not None and name not in task.metrics:
+            raise ContractError(where, f"{name!r} is not a metric of this task. {nearest(name, task.metrics)}")
+    for place, config in enumerate(contract.expectations):
+        _check_expectation(contract, place, Rule("", *passed_through(config)))
+    try:
+        compile_rules(contract)
+    except ValueError:
+        raise ContractError(("columns",), "a number column lists `values` that are not numbers. Fix them.") from None
+
+
+def _check_algorithms(contract: Contract, task: type[Task]) -> None:
     for place, name in enumerate(contract.algorithms or ()):
         if name not in task.algorithms:
             raise ContractError(
@@ -48,16 +62,6 @@ def check_contract(contract: Contract) -> None:
         known = ALGORITHMS[name].parameters(2 if contract.task == "classification" else 0)
         for key in params.keys() - known:
             raise ContractError(("parameters", name, key), f"unknown parameter. {nearest(key, sorted(known))}")
-    metrics = {("floors", name): name for name in contract.floors} | {("metric",): contract.metric}
-    for where, name in metrics.items():
-        if name is not None and name not in task.metrics:
-            raise ContractError(where, f"{name!r} is not a metric of this task. {nearest(name, task.metrics)}")
-    for place, config in enumerate(contract.expectations):
-        _check_expectation(contract, place, Rule("", *passed_through(config)))
-    try:
-        compile_rules(contract)
-    except ValueError:
-        raise ContractError(("columns",), "a number column lists `values` that are not numbers. Fix them.") from None
 
 
 def _check_expectation(contract: Contract, place: int, rule: Rule) -> None:
@@ -100,7 +104,7 @@ def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
             return
     if not headers:
         raise errors[0] if errors else InputError("every file is empty. Add data.")
-    places = {name: ("columns", name) for name in contract.columns}
+    places: dict[str, Place] = {name: ("columns", name) for name in contract.columns}
     places |= {name: ("fairness", "groups", place) for place, name in enumerate(contract.group_columns)}
     places |= {name: (role,) for role, name in contract.roles.items()}
     name = next(iter(unseen))
@@ -115,7 +119,8 @@ def _check_positive(contract: Contract, snapshot: Snapshot) -> None:
         return
     if sum(file.size for file in files) > _BYTES_TO_PEEK_AT:
         return
-    column, reading, found = contract.all_columns[contract.target], contract.reading, {}
+    column, reading = contract.all_columns[contract.target], contract.reading
+    found: dict[str, object] = {}
     positive = label_key(contract.positive, column)
     for file in files:
         try:

@@ -42,7 +42,7 @@ def problems(columns: dict[str, Column], conformed: Conformed) -> pa.Array:
 
 def _broken(name: str, column: Column, conformed: Conformed) -> Iterator[tuple[str, np.ndarray]]:
     values = one_array(conformed.table[name])
-    unreadable = conformed.unreadable.get(name, np.False_)
+    unreadable = conformed.unreadable.get(name, np.array(False))
     yield type_rule(name, column), unreadable
     if name in conformed.absent:
         yield f"{name} is absent", np.ones(len(values), bool)

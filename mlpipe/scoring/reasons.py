@@ -1,6 +1,7 @@
 """Why a row got its answer."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +63,7 @@ def _values(x: Encoded, row: int) -> str:
         for scale, value in zip(x.scales[:_VALUES_A_NEIGHBOUR], x.numbers[row], strict=False)
     ]
     levels = [(own, own.name_of(code)) for own, code in zip(x.categories, x.codes[row], strict=True)]
-    shown = [*numbers, *levels][:_VALUES_A_NEIGHBOUR]
+    shown: list[tuple[Any, object]] = [*numbers, *levels][:_VALUES_A_NEIGHBOUR]
     return ", ".join(_cell(label_of(source.column, source.part), value) for source, value in shown)
 
 

@@ -15,6 +15,8 @@ _STEPS = 12
 _SMALLEST_WEIGHT = 0.1
 _MOST_CELLS = 40_000
 _STANDARD_ERRORS_TO_GAIN = 0.75
+_SHARE_TO_GAIN = 0.003
+"""A blend is slower and harder to explain than one model, so a smaller gain in loss is not worth it."""
 
 
 @stored
@@ -49,5 +51,7 @@ def choose_weights(task: Task, evidence: dict[str, np.ndarray], truth: Truth) ->
     counts = {name: picks.count(name) for name in picks if picks.count(name) >= _SMALLEST_WEIGHT * _STEPS}
     weights = {name: count / sum(counts.values()) for name, count in counts.items()}
     blended = np.sum([weight * evidence[name] for name, weight in weights.items()], axis=0)
-    gain = mean(task.losses(truth, evidence[picks[0]]) - task.losses(truth, blended), truth.weight)
-    return weights if len(weights) > 1 and gain.value > _STANDARD_ERRORS_TO_GAIN * gain.error(truth.ids) else {}
+    alone = task.losses(truth, evidence[picks[0]])
+    gain = mean(alone - task.losses(truth, blended), truth.weight)
+    needed = max(_STANDARD_ERRORS_TO_GAIN * gain.error(truth.ids), _SHARE_TO_GAIN * mean(alone, truth.weight).value)
+    return weights if len(weights) > 1 and gain.value > needed else {}

@@ -1,8 +1,8 @@
 """Train every candidate side by side, and assess each on the validation rows."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from textwrap import shorten
-from typing import Any
 
 import numpy as np
 from distributed import Client, Future, as_completed
@@ -104,7 +104,7 @@ def hold_contest(client: Client, dataset: Dataset, course: Course, update: Updat
         final = _final_fit(contest.last_teacher, name, fits) if course.is_cross_validated else fits[0]
         margins = submit(client, f"score {name}", held_out_margins, fits, contest.checks, priority=5)
         assessed = submit(client, f"assess {name}", _assess_fit, task, margins, contest.holdout, final, priority=5)
-        started[assessed] = (name, {name: 1.0}, fits, final, margins)
+        started[assessed] = partial(Candidate, name, {name: 1.0}, fits, final, margins)
     _collect(contest, started)
     contest.candidates = {name: contest.candidates[name] for name in task.candidates if name in contest.candidates}
     if BLEND in task.candidates:
@@ -126,18 +126,18 @@ def _final_fit(teacher: Teacher, name: str, fits: list[Future]) -> Future:
     return teacher.fit(name, submit(teacher.client, "settle parameters", settled_params, fits, priority=5))
 
 
-def _collect(contest: Contest, started: dict[Future, Any]) -> None:
+def _collect(contest: Contest, started: dict[Future, partial[Candidate]]) -> None:
     """One algorithm's failure is reported, and the others go on."""
     metric = contest.task.metric_name
     for assessed in as_completed(started, loop=contest.client.loop):
-        name, error = started[assessed][0], assessed.exception()
+        name, error = started[assessed].args[0], assessed.exception()
         if isinstance(error, MlpipeError | OSError):
             raise error
         if error:
             contest.failures[name] = f"{type(error).__name__}: {shorten(str(error), 300)}"
             say(f"{name} failed; the others go on")
             continue
-        contest.candidates[name] = Candidate(*started[assessed], assessed.result())
+        contest.candidates[name] = started[assessed](assessed.result())
         say(f"Trained {name}: {metric} {contest.candidates[name].assessment.value(metric):.4g}")
     if not contest.candidates:
         reasons = listed((f"{name} ({reason})" for name, reason in contest.failures.items()), 2)
@@ -160,7 +160,7 @@ def _add_blend(contest: Contest) -> None:
     parts = ([member.margins for member in members], contest.heads_of(weights), list(weights.values()))
     blended = submit(client, "score blend", combined, *parts, priority=9)
     assessed = submit(client, "assess blend", assess, task, blended, contest.holdout, priority=9)
-    _collect(contest, {assessed: (BLEND, weights, fits, final, blended)})
+    _collect(contest, {assessed: partial(Candidate, BLEND, weights, fits, final, blended)})
 
 
 def _assess_fit(task: Task, margins: np.ndarray, holdout: Holdout, final: Fit) -> Assessment:

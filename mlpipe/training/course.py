@@ -155,7 +155,7 @@ def holdout_of(task: Task, tables: list[pa.Table]) -> Holdout:
 
 
 def learn_encoder(task: Task, table: pa.Table) -> Encoder:
-    types = {name: column.type for name, column in task.contract.features.items()}
+    types: dict[str, str] = {name: column.type for name, column in task.contract.features.items()}
     return fit_encoder(table, types, task.target(table), task.classes, _effect_folds(table))
 
 

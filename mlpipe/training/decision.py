@@ -8,6 +8,7 @@ from distributed import Future
 
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
 from mlpipe.data.split import TEST, TRAINING, VALIDATION
+from mlpipe.errors import listed
 from mlpipe.fairness.gate import judge
 from mlpipe.fairness.result import Audit
 from mlpipe.futures import submit
@@ -35,6 +36,10 @@ class Defence:
     faults: list[str] = field(default_factory=list)
     audit: Audit | None = None
     drift: dict[str, Any] | None = None
+
+    @property
+    def fault(self) -> str | None:
+        return self.misfit or next(iter(self.faults), None)
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,8 @@ def decide(
         )
     else:
         outcome, reason = _against_champion(task, name, audit, confirmation, defence)
-    if outcome == "blocked" and defence and (defence.faults or defence.misfit):
-        reason += f" WARNING: version {defence.version} is still the champion, although {defence.misfit or defence.faults[0]}."
+    if outcome == "blocked" and defence and defence.fault:
+        reason += f" WARNING: version {defence.version} is still the champion, although {defence.fault}."
     return Decision(outcome, reason, confirmation, audit, defence)
 
 
@@ -127,17 +132,17 @@ def _against_champion(
 ) -> tuple[str, str]:
     metric = task.metric_name
     own = f"{metric} {confirmation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
-    unproven = [group["name"] for group in audit.unproven]
+    unproven = listed((group["name"] for group in audit.unproven), 3)
     standing = {
         "pass": "passes the subgroup gate",
-        "inconclusive": f"fails no group (unproven: {'; '.join(unproven[:3])}{'; and more' if len(unproven) > 3 else ''})",
+        "inconclusive": f"fails no group (unproven: {unproven})",
         "not_audited": "was not audited, as no groups gate it",
         "fail": "clears the subgroup gate only by a waiver",
     }[audit.verdict]
     if not defence:
         return "promoted", f"{name} has {own} and {standing}."
-    if fault := defence.misfit or next(iter(defence.faults), None):
-        return "promoted", f"{name} has {own} and {standing}; version {defence.version} must go, as {fault}."
+    if defence.fault:
+        return "promoted", f"{name} has {own} and {standing}; version {defence.version} must go, as {defence.fault}."
     other = f"{confirmation.assessments[CHAMPION].value(metric):.4g} for version {defence.version}"
     if confirmation.advantage and (confirmation.advantage["value"] or 0) > 0:
         return "promoted", f"{name} has {own}, against {other}, and {standing}."

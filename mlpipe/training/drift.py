@@ -32,7 +32,7 @@ def drift(task: Task, model: Model, rows: Rows) -> dict[str, Any] | None:
     if not len(batch):
         return None
     profile = model.origin["profile"]
-    found = [
+    found: list[dict[str, Any]] = [
         {
             "column": name,
             "is_target": name == task.contract.target,
@@ -50,7 +50,7 @@ def _counts(task: Task, batch: Batch, target_edges: np.ndarray | None) -> dict[s
     features, x = task.contract.features, batch.x
     codes = {
         label_of(source.column, source.part): np.minimum(bins, _MOST_BINS)
-        for source, bins in zip([*x.scales, *x.categories], x.binned(), strict=True)
+        for source, bins in zip(x.sources, x.binned(), strict=True)
         if features[source.column].type != "datetime"
     }
     if task.contract.target:

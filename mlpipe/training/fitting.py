@@ -163,9 +163,9 @@ def fit_block(
 
 
 def _with_every_class(batch: Batch, classes: int) -> Batch:
-    """Weights of mean one, and a nearly weightless row for each absent class, so that all fits have the same outputs."""
+    """Weights of mean one, and a nearly weightless row for each absent class, so that all fits have like outputs."""
     batch = replace(batch, weight=batch.weight / batch.weight.mean())
-    absent = np.flatnonzero(np.bincount(batch.y, batch.weight, classes) == 0) if classes else []
+    absent = np.flatnonzero(np.bincount(batch.y, batch.weight, classes) == 0) if classes else np.zeros(0)
     if not len(absent):
         return batch
     padded = batch[np.append(np.arange(len(batch)), np.zeros(len(absent), int))]
