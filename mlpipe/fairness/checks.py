@@ -39,9 +39,8 @@ class Check:
         # An estimate right at the limit would need endless cases; take it as a little inside.
         to_pass, to_fail = np.maximum(self.limit - value, room / 10), (value - compared.even) * Z / -ndtri(self.level)
         times = np.ones(value.shape)
-        for _step in range(
-            5
-        ):  # margins shrink as the root of the cases or, near 0 and 1, as the cases: step in between
+        # A margin shrinks as the root of the cases or, near 0 and 1, as the cases: so step by a power in between.
+        for _step in range(5):
             _, low, high = replace(compared, own=own.grown(times), other=other.grown(times)).shortfall
             excess = np.where(value > self.limit, divide(value - low, to_fail), divide(high - value, to_pass))
             times = np.maximum(times * np.minimum(excess, 100) ** (4 / 3), 1)
