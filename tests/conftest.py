@@ -6,6 +6,8 @@ from hypothesis import settings
 
 import mlpipe  # noqa: F401  (switches off calls home before any library loads)
 
+pytest_plugins = ["servers", "projects"]
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

@@ -63,8 +63,8 @@ def _values(x: Encoded, row: int) -> str:
         for scale, value in zip(x.scales[:_VALUES_A_NEIGHBOUR], x.numbers[row], strict=False)
     ]
     levels = [(own, own.name_of(code)) for own, code in zip(x.categories, x.codes[row], strict=True)]
-    shown: list[tuple[Any, object]] = [*numbers, *levels][:_VALUES_A_NEIGHBOUR]
-    return ", ".join(_cell(label_of(source.column, source.part), value) for source, value in shown)
+    shown: list[tuple[Any, object]] = [*numbers, *levels]
+    return ", ".join(_cell(label_of(source.column, source.part), value) for source, value in shown[:_VALUES_A_NEIGHBOUR])
 
 
 def _cell(column: str, value: object) -> str:
