@@ -1,5 +1,5 @@
 # The deployments of one contract, for a process work pool named mlpipe. docs/deploy.md has the steps.
-#   MLPIPE_NAME=readmission MLPIPE_CONTRACT=/project/readmission.yaml MLPIPE_EVERY_SECONDS=600 \
+#   MLPIPE_NAME=readmission MLPIPE_CONTRACT=/project/readmission.yaml MLPIPE_CRON='*/10 * * * *' \
 #     prefect --no-prompt deploy --all --prefect-file deploy/prefect.yaml
 name: mlpipe
 
@@ -25,8 +25,7 @@ deployments:
     # A tick that finds the last one still running is dropped, so ticks cannot pile up.
     concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
     schedules:
-      - interval: "{{ $MLPIPE_EVERY_SECONDS }}"
-        anchor_date: "2024-01-01T00:00:00Z"
+      - cron: "{{ $MLPIPE_CRON }}"
     triggers:
       - type: event
         expect: [mlpipe.data.arrived]

@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
+from mlpipe.data.files import without_secrets
 from mlpipe.errors import ServiceError
 from mlpipe.services.launchers import prefect_home
-from mlpipe.services.named import without_credentials
 from mlpipe.services.session import Services
 
 DRAIN_SECONDS = 30
@@ -47,8 +48,10 @@ def connected(services: Services) -> Iterator[None]:
         try:
             yield
         finally:
-            APILogWorker.drain_all(DRAIN_SECONDS, at_exit=False)
-            EventsWorker.drain_all(DRAIN_SECONDS, at_exit=False)
+            # On threads of their own: under a notebook's event loop these calls would not wait.
+            with ThreadPoolExecutor() as threads:
+                for worker in (APILogWorker, EventsWorker):
+                    threads.submit(worker.drain_all, DRAIN_SECONDS, at_exit=False)
 
 
 def check_api() -> None:
@@ -63,7 +66,7 @@ def check_api() -> None:
             get_client({"timeout": ANSWER_SECONDS}, sync_client=True).hello().json()
     except (httpx.HTTPError, ValueError) as error:
         status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
-        server = f"the Prefect server at {without_credentials(PREFECT_API_URL.value())}"
+        server = f"the Prefect server at {without_secrets(PREFECT_API_URL.value())}"
         if status in (401, 403):
             raise ServiceError(
                 f"{server} refused our credentials. Set PREFECT_API_AUTH_STRING, or PREFECT_API_KEY for Prefect Cloud."

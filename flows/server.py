@@ -1,4 +1,4 @@
-"""The embedded Prefect server, run as a child process in its own folder. Its settings come from `mlpipe.services.launchers`."""
+"""The embedded Prefect server, run as a child process in its own folder. `launch_prefect` gives its settings."""
 
 import asyncio
 import fcntl

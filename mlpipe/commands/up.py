@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Self
 
 from mlpipe.contract.load import load_project
+from mlpipe.data.files import without_secrets
 from mlpipe.errors import InputError
 from mlpipe.services.child import Child, listen, url_of
 from mlpipe.services.launchers import launch_mlflow, launch_runner
 from mlpipe.services.live import claim
-from mlpipe.services.named import check_reachable, without_credentials
+from mlpipe.services.named import check_reachable
 from mlpipe.services.session import Services
 from mlpipe.state.project import Project
 
@@ -84,7 +85,7 @@ def up(
         dashboard = children["cluster"].ready()["dashboard"] if "cluster" in children else _dashboard_of(address)
         for child in children.values():
             child.ready()
-        prefect_api = without_credentials(prefect_url)
+        prefect_api = without_secrets(prefect_url)
         publish({"prefect": prefect_api, "scheduler": address})
         stack.callback(publish, {})
         names = [project.contract.name for project in projects]
@@ -120,7 +121,7 @@ def _find_or_start_mlflow(project: Project, port: int, children: dict[str, Child
     store = project.tracking_uri
     if store.startswith(("http://", "https://")):
         check_reachable("the MLflow server", store, "MLFLOW_TRACKING_URI", "http://HOST:5000")
-        return without_credentials(store)
+        return without_secrets(store)
     with listen(port, "--mlflow-port") as listener:
         open_store(project)
         children["mlflow"] = launch_mlflow(project.home, store, listener)

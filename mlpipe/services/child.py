@@ -82,12 +82,12 @@ class Child:
         return self._announced
 
     def check(self) -> None:
-        if self.process.poll() is not None:
-            last = self.log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
-            raise ServiceError(
-                f"{self.title} stopped with status {self.process.returncode}; its last line was {last!r}. "
-                f"See {self.log} for why, then try again."
-            )
+        status = self.process.poll()
+        if status is None:
+            return
+        last = self.log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
+        cause = f"was killed by signal {-status}, perhaps for lack of memory" if status < 0 else f"stopped: {last}"
+        raise ServiceError(f"{self.title} {cause}. See {self.log}, then try again.")
 
     def stop(self, grace: float = 0) -> None:
         """End the child and all its descendants, after at most `grace` seconds for it to finish its writing."""

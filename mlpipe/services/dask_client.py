@@ -2,8 +2,9 @@
 
 from distributed import Client
 
+from mlpipe.data.files import without_secrets
 from mlpipe.errors import ServiceError
-from mlpipe.services.named import check_reachable, without_credentials
+from mlpipe.services.named import check_reachable
 
 HANDSHAKE_SECONDS = 20
 
@@ -15,7 +16,7 @@ def connect(address: str) -> Client:
         return Client(address, timeout=HANDSHAKE_SECONDS, set_as_default=False)
     except (OSError, TypeError, RuntimeError) as error:  # Dask raises the last two for missing TLS settings.
         raise ServiceError(
-            f"the Dask scheduler at {without_credentials(address)} did not accept the connection "
+            f"the Dask scheduler at {without_secrets(address)} did not accept the connection "
             f"({type(error).__name__}). Check that this is the scheduler's port and not the dashboard's. If it uses "
             "TLS, write tls:// and set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT "
             "and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."

@@ -1,27 +1,19 @@
 """Servers that the user names: a quick check that each is there, in words that hold no credentials."""
 
-import re
 import socket
 from urllib.parse import urlsplit
 
+from mlpipe.data.files import without_secrets
 from mlpipe.errors import ServiceError
 
 CONNECT_SECONDS = 5
 _DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": 8786, "tls": 8786}
 
 
-def without_credentials(address: str) -> str:
-    """
-    >>> without_credentials("https://ada:p@ss/word@example.org:4200/api?key=1")
-    'https://example.org:4200/api'
-    """
-    return re.sub(r"^(\w[\w+]*://)?.*@", r"\1", address, flags=re.DOTALL).partition("?")[0]
-
-
 def check_reachable(title: str, address: str, source: str, example: str) -> None:
-    shown = without_credentials(address)
+    shown = without_secrets(address if "://" in address else f"tcp://{address}")
     try:
-        parts = urlsplit(shown if "://" in shown else f"tcp://{shown}")
+        parts = urlsplit(shown)
         host, port = parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
     except ValueError:
         host = port = None

@@ -51,7 +51,7 @@ def deployed(production, prefect):
     names = {
         "MLPIPE_NAME": "tiny",
         "MLPIPE_CONTRACT": str(sandbox.folder / "tiny.yaml"),
-        "MLPIPE_EVERY_SECONDS": "31536000",
+        "MLPIPE_CRON": "0 0 29 2 *",
     }
     deploy = ("prefect", "--no-prompt", "deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml")
     sandbox.run(*deploy, env=production.env("pool-worker") | names)
@@ -78,7 +78,7 @@ def test_every_server_refuses_a_stranger(production):
 
 def test_prefect_yaml_gives_three_deployments_a_schedule_and_a_trigger(deployed, prefect):
     assert [deployment["work_pool_name"] for deployment in deployed.values()] == ["mlpipe"] * 3
-    assert deployed["retrain"]["schedules"][0]["schedule"]["interval"] == 31536000
+    assert deployed["retrain"]["schedules"][0]["schedule"]["cron"] == "0 0 29 2 *"
     (automation,) = prefect.post("/automations/filter").json()
     assert automation["trigger"]["match"] == {"prefect.resource.id": "mlpipe.model.tiny"}
 

@@ -49,6 +49,15 @@ with services_for(Path(".mlpipe"), workers=1) as services, connected(services):
 """
 
 
+# A notebook runs its cells inside an event loop.
+NOTEBOOK = """
+import asyncio, runpy
+async def cell():
+    runpy.run_path("job.py")
+asyncio.run(cell())
+"""
+
+
 def query(sandbox, sql):
     with contextlib.closing(sqlite3.connect(sandbox.folder / ".mlpipe/prefect/prefect.db")) as database:
         return database.execute(sql).fetchall()
@@ -70,8 +79,9 @@ def story(new_sandbox):
     facts["steps"] = query(sandbox, "select state_type, count(*) from task_run group by 1")
     facts["logs"] = query(sandbox, "select count(*) from log where message like 'step %'")
     eventually(lambda: not alive(facts["of killed"]), 30)
-    third = sandbox.start(sys.executable, "job.py")
-    third.communicate("\n", timeout=120)
+    facts["notebook"] = sandbox.start(sys.executable, "-P", "-c", NOTEBOOK, stderr=subprocess.PIPE).communicate(
+        "\n", 120
+    )
     return facts
 
 
@@ -101,6 +111,11 @@ def test_the_terminal_and_the_users_home_stay_clean(story):
 def test_no_record_is_lost_at_shutdown(story):
     assert story["steps"] == [("COMPLETED", 40)]
     assert story["logs"] == [(40,)]
+
+
+def test_it_works_the_same_inside_an_event_loop(story):
+    assert story["notebook"] == ("7\n", "")
+    assert query(story["sandbox"], "select state_type, count(*) from task_run group by 1") == [("COMPLETED", 80)]
 
 
 def test_a_killed_run_is_marked_crashed_and_a_live_one_is_not(story):

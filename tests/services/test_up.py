@@ -34,9 +34,11 @@ class Up:
         self.env = {"PREFECT_API_URL": f"{self.prefect}/api"}
 
     def api(self, path, **body):
-        answer = httpx.post(f"{self.prefect}/api/{path}", json=body, timeout=60)
-        answer.raise_for_status()
-        return answer.json()
+        def answer():
+            response = httpx.post(f"{self.prefect}/api/{path}", json=body, timeout=60)
+            return response.status_code != 503 and response  # SQLite was busy; Prefect's own client retries too.
+
+        return eventually(answer, 30).raise_for_status().json()
 
     def deployment(self, kind):
         return httpx.get(f"{self.prefect}/api/deployments/name/{kind}/tiny", timeout=60).json()["id"]
@@ -131,6 +133,9 @@ def test_the_three_pages_work_in_a_browser(up, trained):
             page.goto(url)
             expect(page.get_by_text(text).first).to_be_visible(timeout=60_000)
             page.close()
+        page = browser.new_page()
+        page.goto(up.dashboard)
+        expect(page.locator("canvas").first).to_be_visible(timeout=60_000)
         browser.close()
 
 
