@@ -1,5 +1,6 @@
-"""How the terminal and the HTML report arrange and spell an audit's JSON."""
+"""How the terminal and the HTML report arrange and spell the JSON of an audit or a run."""
 
+import math
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ _WORST_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2}
 _RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
 HEADLINES = {"binary": _RATES, "classes": _RATES, "errors": {"bias": "Mean error", "mae": "MAE", "rmse": "RMSE"}}
 """By kind of audit, the measures that its main table shows."""
+_SPOKEN = {"roc_auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "f1": "F1", "brier": "Brier score"}
+_SPOKEN |= {"svm": "SVM", "knn": "k-NN", "naive_bayes": "naive Bayes"}
 
 
 class Section(NamedTuple):
@@ -86,4 +89,55 @@ def slice_text(found: Entry, kind: str) -> str:
 
 
 def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    return text if text.startswith("k-") else text[:1].upper() + text[1:]
+
+
+def spoken(name: str) -> str:
+    """An algorithm's or a metric's name in a sentence.
+
+    >>> spoken("roc_auc"), spoken("svm_repaired"), spoken("log_loss")
+    ('AUC', 'SVM, repaired', 'log loss')
+    """
+    stem = name.removesuffix("_repaired")
+    return _SPOKEN.get(stem, stem.replace("_", " ")) + ("" if stem == name else ", repaired")
+
+
+def with_interval(entry: Entry | None, is_rate: bool = False) -> str:
+    """
+    >>> with_interval({"value": 0.861, "low": 0.831, "high": 0.887}, is_rate=True)
+    '86.1% (83.1% to 88.7%)'
+    """
+    if not entry or entry["value"] is None:
+        return "none"
+    numbers = [entry[key] for key in ("value", "low", "high")]
+    like = max(abs(number or 0) for number in numbers)
+    value, low, high = (percent(number, 1) if is_rate else figure(number, like) for number in numbers)
+    return value if entry["low"] is None else f"{value} ({low} to {high})"
+
+
+def figure(value: float | None, like: float | None = None) -> str:
+    """A metric with enough decimals to tell candidates apart, or with as many as `like` gets, to line up with it.
+
+    >>> [figure(0.93), figure(33.99299), figure(0.00012), figure(-0.00001, like=0.07)]
+    ['0.930', '33.99', '0.00012', '0.000']
+    """
+    size = abs(like or value or 1)
+    if value is None or not 1e-6 <= size < 1e9:
+        return amount(value)
+    power = math.floor(math.log10(size))
+    return f"{value:z,.{max(0, 3 - power) if power > 0 else max(3, 1 - power)}f}"
+
+
+def before_and_after(before: Entry, after: Entry, most: int) -> list[tuple[Entry, Entry]]:
+    """Each column's own groups in two audits of the same rows; of several classes, the one that was weakest."""
+    later = {tuple(group["where"].items()): group for group in after["groups"]}
+    pairs = []
+    for group in (group for section in sections(before, most, 0) for group in section.groups):
+        twin = later[tuple(group["where"].items())]
+        same_class = [part for part in twin.get("classes", ()) if part["class"] == group["class"]]
+        pairs.append((group, {**same_class[0], **twin} if same_class else twin))
+    return pairs
+
+
+def by_share_lost(groups: list[Entry]) -> list[Entry]:
+    return sorted(groups, key=lambda group: -group["quarantined"] / group["read"])

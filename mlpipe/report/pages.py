@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mlpipe import __version__
+from mlpipe.errors import listed
 from mlpipe.fairness.wording import needs_text
 from mlpipe.report import layout, plots
 
@@ -42,4 +43,5 @@ def _environment() -> Environment:
     environment.filters.update(
         amount=layout.amount, percent=layout.percent, capital=layout.capital, needs=needs_text, thousands="{:,}".format
     )
+    environment.filters.update(spoken=layout.spoken, figure=layout.figure, listed=listed)
     return environment

@@ -56,3 +56,23 @@ def largest(groups: Sequence[Entry], curve: str) -> list[tuple[Entry, str]]:
 def calibration_axis(groups: Sequence[tuple[Entry, str]]) -> Axis:
     points = [point for group, _ in groups for point in group["calibration_curve"]]
     return axis([0, *(point[key] for point in points for key in ("predicted", "value"))])
+
+
+def span_of(entries: Sequence[Entry]) -> Axis:
+    """Wide enough for these estimates and their intervals."""
+    return axis(entry[key] for entry in entries for key in ("value", "low", "high") if entry[key] is not None)
+
+
+def step(place: int, count: int) -> float:
+    """Where a point of a learning curve lies, from 0 to 200."""
+    return round(200 * place / (count - 1), 2) if count > 1 else 100
+
+
+def curve_points(points: Sequence[Entry], scale: Axis) -> list[list[float]]:
+    """The x of each point, and the y of its estimate and of its interval's ends, with y pointing down."""
+    return [
+        [step(place, len(points))]
+        + [100 - scale.at(point["value" if point[key] is None else key]) for key in ("value", "low", "high")]
+        for place, point in enumerate(points)
+        if point["value"] is not None
+    ]

@@ -1,0 +1,153 @@
+"""What the model card says. The page and the Markdown file both show these blocks."""
+
+from collections.abc import Iterator
+
+from mlpipe.errors import listed
+from mlpipe.fairness.groups import group_name
+from mlpipe.fairness.wording import needs_text
+from mlpipe.report import layout, story
+from mlpipe.report.blocks import Block, Bullets, Heading, Table, Text, capped
+from mlpipe.report.layout import Entry, capital, spoken, with_interval
+
+_MOST_NAMES, _MOST_GROUPS, _MOST_INTERSECTIONS = 30, 30, 10
+
+
+def model_card(result: Entry) -> list[Block]:
+    """A part with nothing to say is left out."""
+    parts = {"Status": _status, "Intended use": _use, "Data and exclusions": _data}
+    if story.chosen(result):
+        parts |= {
+            "The model": _model,
+            "How the threshold was chosen": _threshold,
+            "Results on the test rows": _results,
+            "Results by group": _groups,
+            "Unproven groups": _unproven,
+            "Waivers": _waivers,
+            "Repair": _repair,
+            "Training rows in the model": _privacy,
+        }
+    filled = {title: list(part(result)) for title, part in parts.items()}
+    return [block for title, blocks in filled.items() if blocks for block in (Heading(title), *blocks)]
+
+
+def _status(result: Entry) -> Iterator[Block]:
+    yield Text(f"{story.headline(result).title}. {story.in_use(result)}")
+    yield from (Text(alarm, is_loud=True) for alarm in story.alarms(result))
+    yield Text(story.reason(result))
+    if story.chosen(result) and not result.get("registered_version"):
+        yield Text("This card describes the candidate of this run, which was not put to use.")
+
+
+def _use(result: Entry) -> Iterator[Block]:
+    contract = result["contract"]
+    yield Text(contract["intended_use"].strip() or "Not stated. Write it in the contract, as intended_use.")
+    target = "" if contract["target"] is None else f" It predicts {contract['target']}."
+    positive = "" if contract["positive"] is None else f" The positive class is {contract['positive']}."
+    yield Text(f"The task is {contract['task']}.{target}{positive}")
+
+
+def _data(result: Entry) -> Iterator[Block]:
+    quality, rows, contract = result["quality"], result["rows"], result["contract"]
+    facts = [
+        f"Source: {contract['data']}. Files: {len(quality['files']):,}. Data version: {result['snapshot']}.",
+        f"Rows: {rows['read']:,} read, {rows['accepted']:,} accepted, {rows['quarantined']:,} quarantined.",
+    ]
+    if result.get("split"):
+        sides = ", ".join(f"{count:,} {side}" for side, count in result["split"]["rows"].items() if count)
+        facts.append(f"Split: {sides}. {story.split_text(result)}")
+    broken = sorted((rule for rule in quality["rules"] if rule["scope"] == "row"), key=lambda rule: -rule["broken"])
+    facts += capped([f"Rows excluded by “{own['rule']}”: {own['broken']:,}." for own in broken if own["broken"]], 10)
+    facts += capped([f"{file['name']} is rejected: {file['reason']}" for file in result["rejected_files"]], 10)
+    yield Bullets([*facts, *capped(result["notes"], 10)])
+
+
+def _model(result: Entry) -> Iterator[Block]:
+    line, contract = story.chosen(result) or {}, result["contract"]
+    settings = listed((f"{name} = {value}" for name, value in line["parameters"].items()), _MOST_NAMES)
+    facts = {
+        "Algorithm": f"{spoken(line['algorithm'])}, fitted on {line['rows_used']:,} rows",
+        "Settings": settings,
+        "Features": listed(contract["features"], _MOST_NAMES),
+        "Not used as features": listed(contract["not_features"], _MOST_NAMES),
+        "Made by": f"mlpipe {contract['mlpipe']}, run {result['run']}, seed {contract['seed']}",
+    }
+    yield Bullets([f"{title}: {fact}." for title, fact in facts.items() if fact])
+
+
+def _threshold(result: Entry) -> Iterator[Block]:
+    decision, point = (story.chosen(result) or {})["decision"], result["contract"]["operating_point"]
+    if "positive" in decision:
+        aim = "the best sum of sensitivity and specificity"
+        for floor, other in (("sensitivity", "specificity"), ("specificity", "sensitivity")):
+            if (least := point[f"min_{floor}"]) is not None:
+                aim = f"the best {other} at a {floor} of at least {100 * least:g}%, with a margin for chance"
+        repair = " The repair then moves it for some rows." if result.get("repair") else ""
+        yield Text(
+            f"A row is called {decision['positive']} when its calibrated probability is {decision['threshold']:.4g} or "
+            f"more. This was chosen on {story.chosen_on(result)}, for {aim}.{repair} The test rows had no part in it."
+        )
+    elif "classes" in decision:
+        repair = ", after the repair's adjustment" if result.get("repair") else ""
+        yield Text(f"There is no threshold: the prediction is the likeliest class{repair}.")
+
+
+def _results(result: Entry) -> Iterator[Block]:
+    if test := result.get("test"):
+        yield Text(f"Measured on {test['rows']:,} rows. In brackets is the 95% interval.")
+        rows = [(capital(spoken(name)), with_interval(entry)) for name, entry in test["metrics"].items()]
+        yield Table(("Metric", "Value"), rows)
+
+
+def _groups(result: Entry) -> Iterator[Block]:
+    audit = result["audit"]
+    yield Text(audit["sentence"])
+    sections = layout.sections(audit, _MOST_GROUPS, _MOST_INTERSECTIONS)
+    if sections:
+        measures = layout.HEADLINES[audit["kind"]]
+        rows = [_group_row(group, audit["kind"]) for section in sections for group in section.groups]
+        yield Table(("Group", "Rows", *measures.values(), "Verdict"), rows)
+    if hidden := sum(section.hidden for section in sections):
+        yield Text(f"And {hidden:,} more groups, none with a worse verdict. All are in result.json.")
+
+
+def _group_row(group: Entry, kind: str) -> list[str]:
+    name = group["name"] + (f" (weakest class: {group['class']})" if "class" in group else "")
+    figures = [with_interval(group[measure], is_rate=kind != "errors") for measure in layout.HEADLINES[kind]]
+    return [name, f"{group['n']:,}", *figures, layout.status(group) + ("" if group["gated"] else " (reported only)")]
+
+
+def _unproven(result: Entry) -> Iterator[Block]:
+    if result["audit"]["verdict"] != "not_audited":
+        texts = [f"{group['name']}: needs {needs_text(group['needs'])}." for group in result["audit"]["unproven"]]
+        yield Bullets(capped(texts, _MOST_NAMES)) if texts else Text("None.")
+
+
+def _waivers(result: Entry) -> Iterator[Block]:
+    """Those that the contract holds, then the failures that they let through."""
+    waivers, failures = result["contract"]["fairness"]["waivers"], result["audit"]["failures"]
+    if not waivers:
+        yield Text("None.")
+        return
+    yield Bullets([f"{group_name(own['where'])}: {own['reason']}" for own in waivers])
+    waived = [f"{capital(failure['text'])}." for failure in failures if failure["waiver"]]
+    yield Text("They let these failures through:" if waived else "No failure in this run needed them.")
+    if waived:
+        yield Bullets(capped(waived, _MOST_NAMES))
+
+
+def _repair(result: Entry) -> Iterator[Block]:
+    if result.get("repair"):
+        yield Text(story.repair_text(result))
+        yield Text(f"Without the repair, on the test rows — {result['repair']['audit_before']['sentence']}")
+    else:
+        yield Text("None.")
+
+
+def _privacy(result: Entry) -> Iterator[Block]:
+    if (story.chosen(result) or {})["holds_rows"]:
+        yield Text("The saved model holds training rows. Protect it as you protect the data.", is_loud=True)
+    else:
+        yield Text("The saved model holds no training rows. It does hold what it learned, such as category names.")
+    holders = [line for line in result["candidates"] if line.get("holds_rows")]
+    if others := [spoken(line["algorithm"]) for line in holders if not line["chosen"]]:
+        yield Text(f"These other candidates, saved in MLflow, do hold training rows: {listed(others, _MOST_NAMES)}.")
