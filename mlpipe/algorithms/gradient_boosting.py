@@ -50,6 +50,8 @@ def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
     center, scale = lesson.target_scale()
     asked = lightgbm_trees.main_names(lesson.params)
     params = _defaults(len(x), x.shape[1], lesson.classes) | asked
+    if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
+        params.setdefault("bagging_freq", 1)
     stopping, check_rows = {}, None
     if check is not None and "num_iterations" not in asked:
         stopping = {"early_stopping_round": max(10, int(2 / params["learning_rate"])), "early_stopping_min_delta": 1e-5}

@@ -100,9 +100,8 @@ def fit(lesson: Lesson) -> tuple[Neighbours, dict[str, Any]]:
     sums = np.bincount(targets, weights, lesson.classes) if lesson.classes else np.array([weights @ targets])
     count = start.count if start else min(params["n_neighbors"], len(targets))
     prior, by_distance = sums / weights.sum(), params["weights"] == "distance"
-    return Neighbours(
-        _faiss().serialize_index(index), numbers, codes, targets, weights, prior, count, by_distance
-    ), params
+    index_bytes = _faiss().serialize_index(index)
+    return Neighbours(index_bytes, numbers, codes, targets, weights, prior, count, by_distance), params
 
 
 KNN = Algorithm(

@@ -1,10 +1,11 @@
 """Linear and logistic regression. Past one block, the blocks' coefficients are averaged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mlpipe.algorithms.base import Algorithm, Lesson, average, parameters_of, rows_within
 from mlpipe.features.encoded import Encoded
@@ -12,6 +13,11 @@ from mlpipe.features.numbers import NumberScale
 from mlpipe.stored import stored
 
 _TERMS_SHOWN = 30
+# The columns are centred, so a fit without an intercept would not go through the user's zero.
+_MEANINGLESS = {"fit_intercept", "intercept_scaling", "copy_X"}
+# What suits TF-IDF. The words are scaled so that they get this where the other columns get their default.
+_C_FOR_WORDS = 10.0
+_ALPHA_FOR_WORDS = 1.5
 
 
 @stored
@@ -20,12 +26,16 @@ class Linear:
     weights: np.ndarray
     intercepts: np.ndarray
     gives_log_odds: bool
+    word_weights: list[np.ndarray] = field(default_factory=list)
+    """For each text, by [bucket, output]."""
 
     def margins(self, x: Encoded) -> np.ndarray:
-        return x.for_linear() @ self.weights + self.intercepts
+        of_words = sum(words @ weights for words, weights in zip(x.words, self.word_weights, strict=True))
+        return x.without_summaries().for_linear() @ self.weights + self.intercepts + of_words
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
-        """Coefficients in the columns' own units, the strongest first."""
+        """Coefficients in the columns' own units, the strongest first. Words are hashed, and have no names to show."""
+        x = x.without_summaries()
         terms = x.linear_terms()
         units = [t.source if t.kind == "number" and isinstance(t.source, NumberScale) else None for t in terms]
         centers, scales = np.array([(unit.center, unit.scale) if unit else (0, 1) for unit in units]).reshape(-1, 2).T
@@ -51,32 +61,48 @@ def _estimator(classes: int) -> Any:
     return LogisticRegression() if classes else Ridge()
 
 
-def _defaults(rows: int, width: int, numbers: int, classes: int) -> dict[str, Any]:
+def _defaults(x: Encoded, width: int, classes: int) -> dict[str, Any]:
+    if not classes and x.bags:
+        return {"alpha": _ALPHA_FOR_WORDS, "tol": 1e-6}
     if not classes:
         # Least squares but for a trace of ridge, which indicators that sum to one need; more when rows are few.
-        return {"alpha": 1e-4 if rows >= 10 * width else width**2 / rows}
-    solver = "newton-cholesky" if width * (classes - 1) <= 300 else "lbfgs"
-    return {"C": min(1.0, 10 / max(numbers, 1)), "solver": solver, "max_iter": 200}
+        return {"alpha": 1e-4 if len(x) >= 10 * width else width**2 / len(x)}
+    solver = "newton-cg" if x.bags else "newton-cholesky" if width * (classes - 1) <= 300 else "lbfgs"
+    return {"C": min(1.0, 10 / max(len(x.scales), 1)), "solver": solver, "max_iter": 200}
+
+
+def _needed_by(asked: dict[str, Any]) -> dict[str, Any]:
+    if asked.get("l1_ratio") or asked.get("penalty") in ("l1", "elasticnet"):
+        return {"solver": "saga"}
+    # Whoever turns the penalty off wants the textbook's coefficients, to the last digit.
+    return {"tol": 1e-9} if asked.get("C") == np.inf or asked.get("penalty", "l2") is None else {}
 
 
 def fit(lesson: Lesson) -> tuple[Linear, dict[str, Any]]:
-    rows = lesson.rows
-    x = rows.x.for_linear().astype(np.float64)
-    params = _defaults(len(x), x.shape[1], len(rows.x.scales), lesson.classes) | lesson.params
+    rows, x = lesson.rows, lesson.rows.x.without_summaries()
+    blocks = [x.for_linear().astype(np.float64)]
+    defaults = _defaults(x, blocks[0].shape[1], lesson.classes)
+    stretch = (_C_FOR_WORDS / defaults["C"]) ** 0.5 if lesson.classes else 1.0
+    blocks += [words * stretch for words in x.words]
+    matrix = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr") if x.words else blocks[0]
+    params = defaults | _needed_by(lesson.params) | lesson.params
     model = _estimator(lesson.classes).set_params(random_state=lesson.seed, **params)
-    model.fit(x, rows.y, sample_weight=rows.weight)
-    return Linear(np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_), lesson.classes > 0), params
+    model.fit(matrix, rows.y, sample_weight=rows.weight)
+    weights, *of_words = np.split(np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]]))
+    word_weights = [np.ascontiguousarray(own * stretch) for own in of_words]
+    return Linear(weights, np.atleast_1d(model.intercept_), lesson.classes > 0, word_weights), params
 
 
 def merge(models: list[Linear], shares: np.ndarray) -> Linear:
     weights, intercepts = average([m.weights for m in models], shares), average([m.intercepts for m in models], shares)
-    return Linear(weights, intercepts, models[0].gives_log_odds)
+    word_weights = [average(own, shares) for own in zip(*(m.word_weights for m in models), strict=True)]
+    return Linear(weights, intercepts, models[0].gives_log_odds, word_weights)
 
 
 def _linear(explanation: str, search_space: dict[str, list[Any]]) -> Algorithm:
     return Algorithm(
         fit,
-        parameters=lambda classes: parameters_of(_estimator(classes)),
+        parameters=lambda classes: parameters_of(_estimator(classes)) - _MEANINGLESS,
         block_rows=rows_within(24e6),
         past_one_block="merge",
         merge=merge,

@@ -1,11 +1,12 @@
-"""Naive Bayes over binned numbers and categories. It keeps counts, so blocks merge exactly."""
+"""Naive Bayes over binned numbers, categories and words. It keeps counts, so blocks merge exactly."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mlpipe.algorithms.base import Algorithm, Lesson, contrast, rows_within
 from mlpipe.features.encoded import Encoded
@@ -24,6 +25,14 @@ class NaiveBayes:
     counts: list[np.ndarray]
     """For each feature, the rows by [code, class]."""
     alpha: float
+    word_counts: list[np.ndarray] = field(default_factory=list)
+    """For each text, the rows that have a word, by [word's bucket, class]."""
+
+    @cached_property
+    def word_evidence(self) -> list[np.ndarray]:
+        """log P(word | class). Words are many and rare, so they are smoothed less than codes."""
+        smoothed = [counts + self.alpha / 4 for counts in self.word_counts]
+        return [np.log(counts / counts.sum(axis=0)) for counts in smoothed]
 
     @cached_property
     def _evidence(self) -> list[np.ndarray]:
@@ -33,12 +42,13 @@ class NaiveBayes:
         return [np.log((c / prior + prior_rows) / (c.sum(1, keepdims=True) + prior_rows)) for c in self.counts]
 
     def margins(self, x: Encoded) -> np.ndarray:
-        evidence = (table[codes] for table, codes in zip(self._evidence, x.binned(), strict=True))
-        return contrast(np.log(self.class_rows) + sum(evidence))
+        of_codes = (table[codes] for table, codes in zip(self._evidence, x.without_summaries().binned(), strict=True))
+        of_words = (has @ table for table, has in zip(self.word_evidence, _has_words(x), strict=True))
+        return contrast(np.log(self.class_rows) + sum(of_codes) + sum(of_words))
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
         found = []
-        for source, counts, evidence in zip(x.sources, self.counts, self._evidence, strict=True):
+        for source, counts, evidence in zip(x.without_summaries().sources, self.counts, self._evidence, strict=True):
             ratios = contrast(evidence) * (counts.sum(1, keepdims=True) >= _FEWEST_ROWS_SHOWN)
             for place in np.argsort(-np.abs(ratios) if len(outputs) == 1 else -ratios, axis=None)[:3]:
                 code, output = divmod(int(place), len(outputs))
@@ -50,6 +60,11 @@ class NaiveBayes:
             if ratio
         ]
         return {"kind": "evidence", "terms": terms}
+
+
+def _has_words(x: Encoded) -> list[sparse.csr_array]:
+    """Whole words only: stems and pairs would count the same evidence again."""
+    return [words[:, : bag.words].sign() for bag, words in zip(x.bags, x.words, strict=True)]
 
 
 def _condition(source: Any, code: int) -> str:
@@ -64,17 +79,23 @@ def _condition(source: Any, code: int) -> str:
 
 
 def fit(lesson: Lesson) -> tuple[NaiveBayes, dict[str, Any]]:
-    from sklearn.naive_bayes import CategoricalNB
-
     rows, params = lesson.rows, {"alpha": 2.0} | lesson.params
-    sizes = [len(scale.edges) + 2 for scale in rows.x.scales] + [levels.size for levels in rows.x.categories]
-    model = CategoricalNB(min_categories=sizes, **params).fit(np.array(rows.x.binned()).T, rows.y, rows.weight)
-    return NaiveBayes(model.class_count_, [counts.T for counts in model.category_count_], params["alpha"]), params
+    if not params["alpha"] > 0:
+        raise ValueError("alpha must be above 0")
+    x, classes = rows.x.without_summaries(), lesson.classes
+    sizes = [len(scale.edges) + 2 for scale in x.scales] + [levels.size for levels in x.categories]
+    counts = [
+        np.bincount(codes * classes + rows.y, rows.weight, size * classes).reshape(size, classes)
+        for codes, size in zip(x.binned(), sizes, strict=True)
+    ]
+    word_counts = [has.T @ (np.eye(classes)[rows.y] * rows.weight[:, None]) for has in _has_words(x)]
+    return NaiveBayes(np.bincount(rows.y, rows.weight, classes), counts, params["alpha"], word_counts), params
 
 
 def merge(models: list[NaiveBayes], shares: np.ndarray) -> NaiveBayes:
     counts = [np.sum(tables, axis=0) for tables in zip(*(model.counts for model in models), strict=True)]
-    return NaiveBayes(np.sum([model.class_rows for model in models], axis=0), counts, models[0].alpha)
+    word_counts = [np.sum(tables, axis=0) for tables in zip(*(model.word_counts for model in models), strict=True)]
+    return NaiveBayes(np.sum([model.class_rows for model in models], axis=0), counts, models[0].alpha, word_counts)
 
 
 NAIVE_BAYES = Algorithm(

@@ -1,7 +1,10 @@
 """A multilayer perceptron. Its weights are averaged over recent steps, and it stops early on the validation rows."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,8 @@ _ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0, out=x), "tanh": np.tanh, "log
 _PARAMETERS = {"hidden_layer_sizes", "activation", "alpha", "batch_size", "learning_rate_init", "max_iter"}
 _STEPS_A_ROUND = 40
 _ROUNDS_OF_PATIENCE = 4
+_AVERAGING_STEP = 0.15
+_FEWEST_PASSES = 3
 _ROWS_AT_ONCE = 4096
 _ROWS_TO_CHECK = 10_000
 
@@ -57,46 +62,66 @@ def _defaults(rows: int) -> dict[str, Any]:
 
 def fit(lesson: Lesson) -> tuple[Network, dict[str, Any]]:
     """`max_iter` counts passes over the rows, and may be a fraction."""
-    from sklearn.neural_network import MLPClassifier, MLPRegressor
+    rows = len(lesson.rows)
+    params = _defaults(rows * lesson.blocks) | lesson.params
+    rows_a_round = min(rows, _STEPS_A_ROUND * params["batch_size"])
+    passes = params.get("max_iter", 1 if lesson.start else np.clip(1.2e6 / rows, _FEWEST_PASSES, 60))
+    most_rounds = max(1, int(np.ceil(passes * rows / rows_a_round - 0.01)))
+    networks = enumerate(islice(_rounds(lesson, params, rows_a_round), most_rounds), 1)
+    # Blocks so large that they get the fewest passes cannot overfit, and should not have rows left out.
+    may_stop = not lesson.start and (lesson.blocks == 1 or passes > _FEWEST_PASSES)
+    if lesson.check and may_stop and "max_iter" not in params:
+        rounds, network = _until_no_better(networks, _loss_on(lesson.check[:_ROWS_TO_CHECK], lesson.classes))
+    else:
+        rounds, network = deque(networks, maxlen=1).pop()
+    return network, params | {"max_iter": round(rounds * rows_a_round / rows, 4)}
 
+
+def _rounds(lesson: Lesson, params: dict[str, Any], size: int) -> Iterator[Network]:
+    """The averaged network after each round of `size` rows, without end."""
     rows, start = lesson.rows, lesson.start
-    params = _defaults(len(rows) * lesson.blocks) | lesson.params
-    setup = {name: value for name, value in params.items() if name != "max_iter"}
-    # The rows come in a random order already.
-    model = (MLPClassifier if lesson.classes else MLPRegressor)(shuffle=False, random_state=lesson.seed, **setup)
     center, scale = (start.center, start.scale) if start else lesson.target_scale()
     x = np.ascontiguousarray(rows.x.for_linear(tamed=True))
     y = rows.y if lesson.classes else ((rows.y - center) / scale).astype(np.float32)
     weight = rows.weight.astype(np.float32)
-    classes = {"classes": np.arange(lesson.classes)} if lesson.classes else {}
+    model, learn = _learner(lesson, params)
+    layers = start and start.layers
     if start:
-        model.partial_fit(x[:2], y[:2], **classes)
-        for layer, learned in zip(model.coefs_ + model.intercepts_, start.layers, strict=True):
+        learn(x[: params["batch_size"]], y[: params["batch_size"]])  # Only to make the layers.
+        for layer, learned in zip(model.coefs_ + model.intercepts_, layers, strict=True):
             layer[:] = learned
-
-    size = min(len(x), _STEPS_A_ROUND * params["batch_size"])
-    passes = params.get("max_iter", 1 if start else np.clip(1.2e6 / len(x), 3, 60))
-    stops_early = lesson.check is not None and "max_iter" not in params and lesson.blocks == 1 and not start
-    loss_of = _loss_on(lesson.check[:_ROWS_TO_CHECK], lesson.classes) if lesson.check and stops_early else None
-    network, best, best_loss, best_round = start, start, np.inf, 0
-    for round_ in range(1, int(np.ceil(passes * len(x) / size - 1e-3)) + 1):
-        chosen = np.arange((round_ - 1) * size, round_ * size) % len(x)
-        model.partial_fit(x[chosen], y[chosen], sample_weight=weight[chosen], **classes)
+    for done in count():
+        chosen = np.arange(done * size, (done + 1) * size) % len(x)
+        learn(x[chosen], y[chosen], sample_weight=weight[chosen])
         latest = model.coefs_ + model.intercepts_
-        step = max(0.15, 3 / (round_ + 2)) if not start else 0.15
-        layers = [
-            old + step * (new - old) for old, new in zip(network.layers if network else latest, latest, strict=True)
-        ]
-        network = Network(layers, params["activation"], center, scale)
-        loss = loss_of(network) if loss_of else -round_
-        if loss < best_loss - 1e-4:
-            best, best_loss, best_round = network, loss, round_
+        step = _AVERAGING_STEP if start else max(_AVERAGING_STEP, 3 / (done + 3))
+        layers = [old + step * (new - old) for old, new in zip(layers or latest, latest, strict=True)]
+        yield Network(layers, params["activation"], center, scale)
+
+
+def _learner(lesson: Lesson, params: dict[str, Any]) -> tuple[Any, Callable[..., Any]]:
+    from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+    setup = {name: value for name, value in params.items() if name != "max_iter"}
+    # The rows come in a random order already.
+    model = (MLPClassifier if lesson.classes else MLPRegressor)(shuffle=False, random_state=lesson.seed, **setup)
+    return model, partial(model.partial_fit, classes=np.arange(lesson.classes)) if lesson.classes else model.partial_fit
+
+
+def _until_no_better(
+    networks: Iterator[tuple[int, Network]], loss_of: Callable[[Network], float]
+) -> tuple[int, Network]:
+    best_round, best = next(networks)
+    best_loss = loss_of(best)
+    for round_, network in networks:
+        if (loss := loss_of(network)) < best_loss - 1e-4:
+            best_round, best, best_loss = round_, network, loss
         elif round_ - best_round >= _ROUNDS_OF_PATIENCE:
             break
-    return best, params | {"max_iter": round(best_round * size / len(x), 4)}
+    return best_round, best
 
 
-def _loss_on(check: Batch, classes: int) -> Any:
+def _loss_on(check: Batch, classes: int) -> Callable[[Network], float]:
     x = check.x.for_linear(tamed=True)
 
     def loss(network: Network) -> float:

@@ -1,11 +1,13 @@
 """Encoded rows, and the four matrix forms that the algorithms share."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
+from scipy import sparse
 
+from mlpipe.features.bags import Bag
 from mlpipe.features.categories import FIRST_LEVEL, FOLDS, MISSING, Levels
 from mlpipe.features.numbers import NumberScale
 from mlpipe.features.parts import label_of
@@ -36,13 +38,24 @@ class Encoded:
     """Standardised, with NaN where missing."""
     codes: np.ndarray
     folds: np.ndarray | None = None
+    bags: list[Bag] = field(default_factory=list)
+    words: list[sparse.csr_array] = field(default_factory=list)
+    """For each bag, TF-IDF by [row, bucket]. The dense forms have its summaries, which are among the numbers."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         folds = None if self.folds is None else self.folds[rows]
-        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], folds=folds)
+        words = [matrix[rows] for matrix in self.words]
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], folds=folds, words=words)
+
+    def without_summaries(self) -> Self:
+        """For an algorithm that takes the words themselves."""
+        if not self.bags:
+            return self
+        kept = [place for place, scale in enumerate(self.scales) if not scale.is_summary]
+        return replace(self, scales=[self.scales[place] for place in kept], numbers=self.numbers[:, kept])
 
     @property
     def sources(self) -> list[NumberScale | Levels]:
@@ -91,22 +104,36 @@ class Encoded:
         """These rows, with the given contract columns taken from `source` (as many rows, or one)."""
         numbers = np.where([scale.column in columns for scale in self.scales], source.numbers, self.numbers)
         codes = np.where([levels.column in columns for levels in self.categories], source.codes, self.codes)
-        return replace(self, numbers=numbers, codes=codes)
+        words = [
+            other[np.arange(len(self)) % len(source)] if bag.column in columns else own
+            for bag, own, other in zip(self.bags, self.words, source.words, strict=True)
+        ]
+        return replace(self, numbers=numbers, codes=codes, words=words)
 
     def typical(self) -> Self:
-        """One row of mean numbers and commonest levels."""
+        """One row of mean numbers, commonest levels and no words."""
         codes = [[FIRST_LEVEL if levels.names else MISSING for levels in self.categories]]
         numbers = np.zeros((1, len(self.scales)), np.float32)
-        return replace(self, numbers=numbers, codes=np.array(codes, np.int32), folds=None)
+        words = [sparse.csr_array((1, len(bag.buckets)), dtype=np.float32) for bag in self.bags]
+        return replace(self, numbers=numbers, codes=np.array(codes, np.int32), folds=None, words=words)
 
     def with_gaps(self, share: float, random: np.random.Generator) -> Self:
-        numbers = np.where(random.random(self.numbers.shape) < share, np.float32("nan"), self.numbers)
-        codes = np.where(random.random(self.codes.shape) < share, MISSING, self.codes)
-        return replace(self, numbers=numbers, codes=codes)
+        """A date, a vector or a text goes missing as a whole."""
+        places = {name: place for place, name in enumerate(dict.fromkeys(own.column for own in self.sources))}
+        gone = random.random((len(self), len(places))) < share
+        numbers = np.where(gone[:, [places[own.column] for own in self.scales]], np.float32("nan"), self.numbers)
+        codes = np.where(gone[:, [places[own.column] for own in self.categories]], MISSING, self.codes)
+        words = [
+            sparse.diags_array(~gone[:, places[bag.column]], dtype=np.float32) @ matrix
+            for bag, matrix in zip(self.bags, self.words, strict=True)
+        ]
+        return replace(self, numbers=numbers, codes=codes, words=words)
 
     def with_outliers(self, share: float, deviations: float, random: np.random.Generator) -> Self:
         wild = random.choice(np.array([-deviations, deviations], np.float32), self.numbers.shape)
-        return replace(self, numbers=np.where(random.random(self.numbers.shape) < share, wild, self.numbers))
+        texts = {bag.column for bag in self.bags}
+        shares = [0 if scale.column in texts else share for scale in self.scales]
+        return replace(self, numbers=np.where(random.random(self.numbers.shape) < shares, wild, self.numbers))
 
     def _filled(self, tamed: bool) -> np.ndarray:
         filled = np.where(np.isnan(self.numbers), np.float32(0), self.numbers)
@@ -122,7 +149,8 @@ class Encoded:
 def stack(pieces: list[Encoded]) -> Encoded:
     folds = None if pieces[0].folds is None else np.concatenate([np.asarray(piece.folds) for piece in pieces])
     numbers, codes = (np.vstack([getattr(piece, name) for piece in pieces]) for name in ("numbers", "codes"))
-    return replace(pieces[0], numbers=numbers, codes=codes, folds=folds)
+    words = [sparse.vstack(own, format="csr") for own in zip(*(piece.words for piece in pieces), strict=True)]
+    return replace(pieces[0], numbers=numbers, codes=codes, folds=folds, words=words)
 
 
 def _effect_terms(levels: Levels) -> list[Term]:

@@ -1,6 +1,6 @@
 """Standardising a number, and cutting it into bins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from mlpipe.stored import stored
 # Far past anything learned from, yet small enough that no product overflows float32.
 _FURTHEST = 1e6
 _ROWS_FOR_BINS = 20_000
+_CELLS_FOR_A_BLOCK = 2_000_000
 
 
 @stored
@@ -21,12 +22,33 @@ class NumberScale:
     has_gaps: bool
     edges: np.ndarray
     """Between bins, in standardised units."""
-
-    def standardise(self, values: np.ndarray) -> np.ndarray:
-        return np.clip((values - self.center) / self.scale, -_FURTHEST, _FURTHEST)
+    is_summary: bool = False
+    """Of a text's words, for the algorithms that cannot take the words themselves."""
 
     def original(self, standardised: float) -> float:
         return standardised * self.scale + self.center
+
+
+def standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    shifted = values - center
+    shifted /= scale
+    return np.clip(shifted, -_FURTHEST, _FURTHEST, out=shifted)
+
+
+def fit_block(column: str, parts: list[str], matrix: np.ndarray) -> list[NumberScale]:
+    """Numbers that are missing together and share a scale, so that a pixel that hardly varies stays unimportant.
+
+    Only a number that varies far more than the rest, and would drown them, is scaled down further.
+    """
+    is_missing = np.isnan(matrix[:, 0])
+    sample = matrix[np.flatnonzero(~is_missing)[: max(1000, _CELLS_FOR_A_BLOCK // len(parts))]].T.astype(float, "C")
+    alone = [fit_number(column, part, values) for part, values in zip(parts, sample, strict=True)]
+    shared = float(np.median([own.scale for own in alone if len(own.edges)] or [1]))
+    scales = [max(shared, own.scale / 3) if len(own.edges) else shared for own in alone]
+    block = [
+        replace(own, scale=scale, edges=own.edges * own.scale / scale) for own, scale in zip(alone, scales, strict=True)
+    ]
+    return [replace(block[0], has_gaps=bool(is_missing.any())), *block[1:]]
 
 
 def fit_number(column: str, part: str, values: np.ndarray) -> NumberScale:

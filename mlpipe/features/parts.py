@@ -1,4 +1,4 @@
-"""Each column type as plain numbers and categories."""
+"""Each column type as plain numbers, categories, vectors and texts."""
 
 from dataclasses import dataclass, field
 
@@ -16,6 +16,9 @@ class Parts:
 
     numbers: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
     categories: dict[tuple[str, str], pa.DictionaryArray] = field(default_factory=dict)
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    texts: dict[str, pa.Array] = field(default_factory=dict)
+    """And lists of items."""
 
 
 def split_into_parts(table: pa.Table, types: dict[str, str]) -> Parts:
@@ -29,12 +32,21 @@ def split_into_parts(table: pa.Table, types: dict[str, str]) -> Parts:
             for part, extract in _CALENDAR.items():
                 parts.categories[name, part] = extract(values).dictionary_encode()
         elif kind == "vector":
-            matrix = np.full((len(values), values.type.list_size), np.nan)
-            matrix[as_floats(values.is_valid()) == 1] = as_floats(values.flatten()).reshape(-1, matrix.shape[1])
-            parts.numbers.update({(name, str(place)): column for place, column in enumerate(matrix.T)})
+            parts.vectors[name] = _matrix(values)
+        elif kind in ("text", "items"):
+            parts.texts[name] = values
         else:
             parts.numbers[name, ""] = as_floats(values)
     return parts
+
+
+def _matrix(vectors: pa.FixedSizeListArray) -> np.ndarray:
+    present = vectors.flatten().to_numpy(zero_copy_only=False).reshape(-1, vectors.type.list_size)
+    if not vectors.null_count:
+        return present
+    matrix = np.full((len(vectors), present.shape[1]), np.nan, np.float32)
+    matrix[np.asarray(vectors.is_valid())] = present
+    return matrix
 
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:

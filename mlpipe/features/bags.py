@@ -1,0 +1,118 @@
+"""A text or a list of items as a bag of hashed tokens, and as a few numbers that sum the bag up."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from mlpipe.features.categories import FOLDS
+from mlpipe.features.tokens import BUCKETS, WORD_BUCKETS, in_pieces, tokenise
+from mlpipe.stored import stored
+
+_MOST_BUCKETS = 2**17
+_MOST_WEIGHTS = 2_000_000
+_TOPICS = 16
+_RIDGE = 1.5
+
+
+@stored
+@dataclass(frozen=True)
+class Bag:
+    column: str
+    buckets: np.ndarray
+    """Those kept, in order. One that a single row fills teaches nothing, and may name a person."""
+    rarity: np.ndarray
+    """Inverse document frequency."""
+    tokens_a_row: float
+    directions: np.ndarray
+    """[fold, bucket, summary]. Each fold's table leaves that fold's rows out; the last one is for all other rows."""
+
+    @property
+    def words(self) -> int:
+        """How many of the first columns are of whole words."""
+        return int(np.searchsorted(self.buckets, WORD_BUCKETS))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each bucket's column, or -1."""
+        places = np.full(BUCKETS, -1, np.int32)
+        places[self.buckets] = np.arange(len(self.buckets))
+        return places
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "places"}
+
+    def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
+        """TF-IDF over the kept buckets, each row of length one."""
+        columns = self.places[counts.indices]
+        kept = np.flatnonzero(columns >= 0)
+        columns, bounds = columns[kept], np.searchsorted(kept, counts.indptr).astype(np.int32)
+        weights = (1 + np.log(counts.data[kept])) * self.rarity[columns]
+        matrix = sparse.csr_array((weights, columns, bounds), shape=(counts.shape[0], len(self.buckets)))
+        matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(bounds))
+        return matrix
+
+    def summarise(self, matrix: sparse.csr_array, folds: np.ndarray | None) -> np.ndarray:
+        if folds is None or len(self.directions) == 1:
+            return matrix @ self.directions[-1]
+        summaries = np.empty((len(folds), self.directions.shape[2]), np.float32)
+        for fold in range(FOLDS):
+            summaries[folds == fold] = matrix[folds == fold] @ self.directions[fold]
+        return summaries
+
+
+def count_tokens(values: pa.Array) -> sparse.csr_array:
+    """[row, bucket]"""
+    return sparse.vstack([_counts(piece) for piece in in_pieces(values)], format="csr")
+
+
+def _counts(values: pa.Array) -> sparse.csr_array:
+    rows, buckets = tokenise(values).features()
+    cells, counts = np.unique(rows * BUCKETS + buckets, return_counts=True)
+    bounds = np.searchsorted(cells, np.arange(len(values) + 1) * BUCKETS).astype(np.int32)
+    columns = (cells & (BUCKETS - 1)).astype(np.int32)
+    return sparse.csr_array((counts.astype(np.float32), columns, bounds), shape=(len(values), BUCKETS))
+
+
+def fit_bag(
+    column: str, counts: sparse.csr_array, outcomes: np.ndarray, folds: np.ndarray, classes: int
+) -> tuple[Bag, np.ndarray]:
+    """Also returns these rows' summaries: a score for each of the `outcomes`, or topics where there are none."""
+    rows = np.bincount(counts.indices)
+    shared = np.flatnonzero(rows > 1)
+    most = min(_MOST_BUCKETS, _MOST_WEIGHTS // max(classes, 1))
+    buckets = np.sort(shared[np.argsort(-rows[shared], kind="stable")[:most]]).astype(np.int32)
+    rarity = (1 + np.log(len(outcomes) / rows[buckets])).astype(np.float32)
+    bag = Bag(column, buckets, rarity, float(rows[buckets].sum() / max(len(outcomes), 1)), np.zeros(0))
+    matrix = bag.weigh(counts)
+    directions = _scores(matrix, outcomes, folds) if outcomes.shape[1] else _topics(matrix)
+    bag = replace(bag, directions=directions.astype(np.float32))
+    return bag, bag.summarise(matrix, folds)
+
+
+def _scores(matrix: sparse.csr_array, outcomes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Ridge regressions, so that the algorithms that need dense columns learn how far to trust the words."""
+    from sklearn.linear_model import Ridge
+
+    weights = np.zeros((FOLDS + 1, matrix.shape[1], outcomes.shape[1]), np.float32)
+    for fold in range(FOLDS):
+        others = folds != fold
+        if (rows := matrix[others]).nnz:
+            # With no intercept, the folds' scores share one zero, and so do not give a fold's mean target away.
+            ridge = Ridge(_RIDGE, fit_intercept=False, solver="lsqr", tol=3e-3)
+            targets = outcomes[others] - outcomes[others].mean(axis=0)
+            weights[fold] = np.atleast_2d(ridge.fit(rows, targets.astype(np.float32)).coef_).T
+    weights[FOLDS] = weights[:FOLDS].mean(axis=0)
+    return weights
+
+
+def _topics(matrix: sparse.csr_array) -> np.ndarray:
+    """Latent semantic analysis."""
+    from sklearn.utils.extmath import randomized_svd
+
+    if not matrix.nnz:
+        return np.zeros((1, matrix.shape[1], 1))
+    return randomized_svd(matrix, min(_TOPICS, *matrix.shape), n_iter=3, random_state=0)[2].T[None].copy()

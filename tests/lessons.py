@@ -1,0 +1,20 @@
+"""Encode and fit directly, without the pipeline."""
+
+import numpy as np
+import pyarrow as pa
+
+from mlpipe.algorithms.base import Batch
+from mlpipe.features.categories import FOLDS
+from mlpipe.features.encoder import fit_encoder
+
+
+def vectors(matrix, missing=None):
+    mask = None if missing is None else pa.array(missing)
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel(), pa.float32()), matrix.shape[1], mask=mask)
+
+
+def learn_encoding(table, types, y, classes):
+    """The encoder, and the rows as training sees them."""
+    folds = np.arange(len(table)) % FOLDS
+    encoder = fit_encoder(table, types, y, classes, folds)
+    return encoder, Batch(encoder.encode(table, folds), y, np.ones(len(table)))
