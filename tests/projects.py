@@ -41,6 +41,11 @@ def patients(rows, seed=0, strength=2.5):
     )
 
 
+def useless_for_women(rows, seed=0):
+    frame = patients(rows, seed, strength=4)
+    return frame.assign(marker=frame.marker.where(frame.sex == "male", frame.noise[::-1].to_numpy()))
+
+
 class Folder:
     def __init__(self, root):
         self.root, self.path, self.data = root, root / "contract.yaml", root / "incoming"

@@ -5,6 +5,7 @@ import json
 import sys
 import warnings
 from importlib import import_module
+from io import TextIOWrapper
 
 from mlpipe import __version__
 from mlpipe.errors import MlpipeError, explain_os_error
@@ -42,6 +43,8 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     arguments = parser_for(argv[0] if argv else None).parse_args(argv)
+    if isinstance(sys.stdout, TextIOWrapper):  # A group's name must not crash a terminal that cannot spell it.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(action="ignore"):
             return import_module(f"mlpipe.cli.{arguments.command}").main(arguments)

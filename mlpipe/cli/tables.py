@@ -1,7 +1,6 @@
 """Audits as terminal tables."""
 
 import re
-from io import TextIOWrapper
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -32,8 +31,6 @@ def plain(text: str, style: str = "") -> Text:
 
 def print_audit(console: Console, audit: Entry) -> None:
     """The group table, what failed or is unproven, and last the verdict. `audit` is from `Audit.to_dict()`."""
-    if isinstance(console.file, TextIOWrapper):  # a group's name must not crash a terminal that cannot spell it
-        console.file.reconfigure(errors="backslashreplace")
     console.print(_group_table(audit))
     failures = [each["text"] + (f"; waived: {each['waiver']}" if each["waiver"] else "") for each in audit["failures"]]
     unproven = [f"{each['name']}: needs {needs_text(each['needs'])}" for each in audit["unproven"]]

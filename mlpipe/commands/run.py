@@ -10,6 +10,7 @@ from mlpipe.progress import say, shown
 from mlpipe.running.idle import Result, idle_result
 from mlpipe.services.session import services_for
 from mlpipe.state.ledger import read_ledger
+from mlpipe.tracking.store import follow_move
 
 # Found by name, as a deployment finds its flow: the library does not import Prefect.
 LAUNCH = "mlpipe.flows.launch:launch"
@@ -26,6 +27,7 @@ def run(
 ) -> Result:
     """Validate, train, audit and promote. Returns the run's JSON; a blocked run is a result, not an error."""
     project = load_project(os.fspath(contract))
+    follow_move(project)
     ledger, snapshot = read_ledger(project.storage), take_snapshot(project)
     if result := idle_result(project, ledger, snapshot, force):
         return result

@@ -19,9 +19,12 @@ class RawRowsModel:
         from mlpipe.errors import InputError
 
         try:
-            return self.model.predict(rows)
+            answer = self.model.predict(rows)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
+        # The server would write a missing text as NaN, which is not JSON.
+        answer["problems"] = answer["problems"].astype(object).where(answer["problems"].notna(), None)
+        return answer
 
 
 def _load_pyfunc(folder: str) -> RawRowsModel:

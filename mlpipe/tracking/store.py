@@ -42,8 +42,7 @@ def open_store(project: Project) -> "MlflowClient":
     with FileLock(project.home / "mlflow.lock"), reaching_mlflow(project):
         if project.has_own_store and not has_store(project):
             _create(project.home / "mlflow.db")
-        if project.has_own_store:
-            _follow_move(project.home)
+        follow_move(project)
         client = MlflowClient(project.tracking_uri, project.tracking_uri)
         client.get_experiment_by_name(project.contract.name)
     return client
@@ -98,8 +97,11 @@ def _create(database: Path) -> None:
     draft.replace(database)
 
 
-def _follow_move(home: Path) -> None:
-    """Point the store at its artifacts again after the project's folder has moved."""
+def follow_move(project: Project) -> None:
+    """Point the embedded store at its artifacts again after the project's folder has moved."""
+    home = project.home
+    if not (project.has_own_store and has_store(project)):
+        return
     with closing(sqlite3.connect(home / "mlflow.db", timeout=60)) as database, database:
         stored = database.execute("SELECT name, artifact_location FROM experiments").fetchall()
         for name, location in stored:
