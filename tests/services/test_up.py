@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import psutil
 import pytest
+from browsers import chromium
+from playwright.sync_api import expect
 from servers import alive, eventually, listening_hosts
 
 ANY_PORTS = ("--prefect-port", "0", "--mlflow-port", "0", "--dashboard-port", "0")
@@ -114,10 +116,6 @@ def test_text_in_an_event_reaches_the_webhook_as_text(up, webhook):
 
 
 def test_the_three_pages_work_in_a_browser(up, trained):
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import expect, sync_playwright
-
     run = up.runs("train", "COMPLETED")[0]
     pages = {
         f"{up.prefect}/deployments": "tiny",
@@ -125,9 +123,7 @@ def test_the_three_pages_work_in_a_browser(up, trained):
         f"{up.mlflow}/#/models/tiny": "champion",
         up.dashboard.replace("/status", "/workers"): "tcp://127.0.0.1",
     }
-    with sync_playwright() as playwright:
-        closed = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"  # The browser can reach only loopback.
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[closed])
+    with chromium() as browser:
         for url, text in pages.items():
             page = browser.new_page()
             page.goto(url)
@@ -136,7 +132,6 @@ def test_the_three_pages_work_in_a_browser(up, trained):
         page = browser.new_page()
         page.goto(up.dashboard)
         expect(page.locator("canvas").first).to_be_visible(timeout=60_000)
-        browser.close()
 
 
 def test_an_event_starts_a_retraining_and_a_manual_run_waits_its_turn(up, trained):
@@ -194,7 +189,7 @@ def test_after_kill_9_of_everything_a_dropped_file_is_retrained_on_schedule(up, 
         process.kill()
     eventually(lambda: not alive(family), 30)
 
-    up.sandbox.write_contract("retrain: {every: 2s}\n")
+    up.sandbox.write_contract("retrain: {every: 1s}\n")
     up.start()
     assert up.state(run) == "CRASHED"
     assert up.runs("train", "COMPLETED")  # The history is the same one.
