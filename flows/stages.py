@@ -25,6 +25,7 @@ from mlpipe.training.decision import Decision, decide
 from mlpipe.training.memory import plan_update, remember_fits
 from mlpipe.training.packaging import Packager
 from mlpipe.training.study import Study, start_study
+from mlpipe.training.succession import follow_champion
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -58,7 +59,7 @@ def split(run: Run, intake: Intake) -> tuple[Dataset, Course]:
             **about, **about["rows"]
         )
     )
-    return dataset, plan_course(dataset)
+    return dataset, plan_course(run.client, dataset)
 
 
 @stage
@@ -76,6 +77,8 @@ def fit(run: Run, dataset: Dataset, course: Course, afresh: bool) -> Contest:
 @stage
 def choose(run: Run, contest: Contest, dataset: Dataset) -> tuple[Choice, Study]:
     packager = Packager(contest, dataset)
+    if contest.task.follows_champion and (champion := _champion(run)):
+        follow_champion(contest, champion[1])
     made = choice.choose(contest, run.ledger.failed_before)
     return made, start_study(contest, packager, made, run.ledger.failed_before)
 
@@ -83,10 +86,13 @@ def choose(run: Run, contest: Contest, dataset: Dataset) -> tuple[Choice, Study]
 @stage
 def confirm(run: Run, contest: Contest, dataset: Dataset, made: Choice, study: Study) -> Decision:
     say(f"Confirming {made.chosen.name} on the test rows")
+    return decide(contest, dataset, made, study.tested, _champion(run), run.ledger)
+
+
+def _champion(run: Run) -> tuple[int, bytes] | None:
     with reaching_mlflow(run.project):
         version = run.registry.aliased(CHAMPION)
-        champion = None if version is None else (version, run.registry.read(version))
-    return decide(contest, dataset, made, study.model, champion, run.ledger)
+        return None if version is None else (version, run.registry.read(version))
 
 
 @stage

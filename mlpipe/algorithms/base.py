@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
@@ -55,14 +57,42 @@ class Lesson:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """The lesson of an algorithm that passes over all rows again and again. The rows stay on the workers."""
+
+    client: Any
+    submit: Callable[..., Any]
+    """Takes a name, a function and its arguments, and returns a future."""
+    blocks: list[Any]
+    """Futures of encoded rows. The first is a random sample."""
+    sizes: list[int]
+    groups: Callable[[], list[Any]]
+    """For each block, a future of its rows' group labels."""
+    seed: int
+    params: dict[str, Any]
+    start: Any
+    """The same model as fitted on fewer rows, if it was."""
+
+    def each(self, name: str, function: Callable[..., Any], futures: list[Any], *arguments: Any) -> list[Any]:
+        return [self.submit(name, function, future, *arguments) for future in futures]
+
+    def total(self, name: str, function: Callable[..., Any], futures: list[Any], *arguments: Any) -> Any:
+        """The sum of what the function returns for each."""
+        return reduce(add, self.client.gather(self.each(name, function, futures, *arguments)))
+
+
+@dataclass(frozen=True)
 class Algorithm:
-    fit: Callable[[Lesson], tuple[Fitted, dict[str, Any]]]
-    """Also returns the parameters it settled on, which repeat the fit where there are no rows to check on."""
+    fit: Callable[[Any], tuple[Fitted, dict[str, Any]]]
+    """Takes a Lesson, or a Spread if it fits "together".
+
+    Also returns the parameters it settled on, which repeat the fit where there are no rows to check on.
+    """
     parameters: Callable[[int], set[str]]
     """The names that a contract may set, given the number of classes."""
     block_rows: Callable[[int, int], int]
     """How many rows one fit takes, given the width of a row and the number of classes."""
-    past_one_block: Literal["merge", "continue", "sample"]
+    past_one_block: Literal["merge", "continue", "sample", "together"]
     explanation: str
     slowness: float
     """Only to start the slowest first."""

@@ -42,5 +42,5 @@ def check(
             found = quality(intake)
             if not found["problem"]:
                 dataset = split_rows(client, intake, project.storage, ledger.split, will_learn=False)
-                found |= {"split": dataset.describe(), "notes": [*found["notes"], *plan_course(dataset).notes]}
+                found |= {"split": dataset.describe(), "notes": [*found["notes"], *plan_course(client, dataset).notes]}
     return {"ok": not found["problem"] and not intake.rejected, **found}

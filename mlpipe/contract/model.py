@@ -3,11 +3,12 @@
 import re
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from mlpipe.contract.columns import Column, ColumnType, Reading
+from mlpipe.contract.sections import AnomalySettings, AssociationSettings, ClusteringSettings, DecisionSettings
 from mlpipe.fairness.policy import OperatingPoint, Policy
 from mlpipe.limits import MAX_COLUMNS
 from mlpipe.settings import Scalar, Settings, Share
@@ -80,6 +81,10 @@ class Contract(Settings):
     search: Duration | None = None
     """Time to spend looking for better parameters."""
     seed: int = Field(default=0, ge=0, lt=2**31 - 1000)
+    clustering: ClusteringSettings = ClusteringSettings()
+    association: AssociationSettings = AssociationSettings()
+    anomaly: AnomalySettings = AnomalySettings()
+    decision: DecisionSettings = DecisionSettings()
 
     columns: dict[str, Column] = Field(max_length=MAX_COLUMNS)
     reading: Reading = Reading()
@@ -92,7 +97,22 @@ class Contract(Settings):
     def roles(self) -> dict[str, str]:
         """The columns with a job other than being a feature or a group, by job."""
         named = {"id": self.id, "time": self.time, "weight": self.weight, "target": self.target}
-        return {role: column for role, column in named.items() if column is not None}
+        return {role: column for role, column in named.items() if column is not None} | self.logged
+
+    @cached_property
+    def logged(self) -> dict[str, str]:
+        """The action and the propensity of a log of decisions."""
+        return self.decision.model_dump(include={"action", "propensity"}, exclude_none=True)
+
+    @cached_property
+    def label(self) -> str | None:
+        """The column of classes or of actions, whose values a model gives back as the user writes them."""
+        return next((name for name in self.roles.values() if self.all_columns[name].type == "label"), None)
+
+    @cached_property
+    def needed_roles(self) -> list[str]:
+        """The columns of the roles that every row must fill. Anomalies are learned without their labels."""
+        return [name for role, name in self.roles.items() if (self.task, role) != ("anomaly", "target")]
 
     @cached_property
     def group_columns(self) -> list[str]:
@@ -100,6 +120,8 @@ class Contract(Settings):
 
     @cached_property
     def features(self) -> dict[str, Column]:
+        if item := self.association.item:
+            return {item: self.columns.get(item, Column(type="category"))}
         held_back = {*self.roles.values(), *self.group_columns}
         return {
             name: column
@@ -110,7 +132,7 @@ class Contract(Settings):
     @cached_property
     def all_columns(self) -> dict[str, Column]:
         """Every column that is read: those listed, and those that only a role or a group names."""
-        columns = dict(self.columns)
+        columns = self.columns | self.features
         for rule in self.fairness.groups:
             columns.setdefault(rule.column, Column(type="number" if rule.cuts else "category"))
         types: dict[str, ColumnType] = {
@@ -118,6 +140,8 @@ class Contract(Settings):
             "time": "datetime",
             "weight": "number",
             "target": _TARGET_TYPES.get(self.task, "label"),
+            "action": "label",
+            "propensity": "number",
         }
         for role, name in self.roles.items():
             column = columns.get(name, Column(type=types[role]))
@@ -128,9 +152,23 @@ class Contract(Settings):
         return columns
 
     @model_validator(mode="after")
+    def _sections_suit_the_task(self) -> Self:
+        for name in get_args(TaskName):
+            if (
+                name != self.task
+                and name in type(self).model_fields
+                and getattr(self, name).model_dump(exclude_defaults=True)
+            ):
+                raise ValueError(f"the {name} section is for `task: {name}`; remove it, or change the task")
+        return self
+
+    @model_validator(mode="after")
     def _roles_agree(self) -> Self:
         if len(set(self.roles.values())) < len(self.roles):
-            raise ValueError("id, time, weight and target must each name a different column")
+            raise ValueError(f"{', '.join(self.roles)} must each name a different column")
+        for role, column in self.logged.items():
+            if column in self.features or column in self.group_columns:
+                raise ValueError(f"the {role} {column!r} cannot also be a feature or a group; remove it there")
         if self.target in self.features or self.target in self.group_columns:
             raise ValueError(f"the target {self.target!r} cannot also be a feature or a group; remove it there")
         if self.retrain.window and not self.time:
@@ -139,6 +177,7 @@ class Contract(Settings):
         needs: list[tuple[str | None, tuple[str, ...]]] = [(self.time, ("datetime", *numeric)), (self.weight, numeric)]
         needs += [(self.time, ("datetime",))] if self.retrain.window else []
         needs += [(self.target, (*numeric, "boolean"))] if self.task in _TARGET_TYPES else []
+        needs += [(self.decision.propensity, numeric)]
         needs += [(rule.column, numeric) for rule in self.fairness.groups if rule.cuts]
         for name, types in needs:
             if name and self.all_columns[name].type not in types:

@@ -50,6 +50,10 @@ class Dataset:
     def rows(self, *sides: int) -> Rows:
         return replace(self.everything, sides=sides, count=int(self.counts(*sides)[COUNT].sum()))
 
+    def all_rows(self) -> Rows:
+        """Every row in the window, also those that are kept out of a side because their id is on an earlier one."""
+        return replace(self.everything, barred=None, sides=(TRAINING, VALIDATION, TEST))
+
     def rows_not_in(self, files: set[str], *sides: int) -> Rows | None:
         """The rows of these sides that come from other files; None if there are no other files."""
         sources = [source for source in self.intake.usable if source.key not in files]
@@ -152,12 +156,11 @@ def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: boo
 
 
 def _census(rows: Rows, contract: Contract) -> pd.DataFrame:
-    target = contract.target
-    label = [target] if target and contract.all_columns[target].type == "label" else []
+    label = [contract.label] if contract.label else []
     table = rows.load([*contract.group_columns, *label])
     frame = groups_of(table, contract).assign(**{SIDE: table[SIDE].to_numpy(), COUNT: 1})
     if label:
-        frame[LABEL] = table[target].to_pandas()
+        frame[LABEL] = table[contract.label].to_pandas()
     counts = _total(frame)
     return counts.astype(dict.fromkeys(counts.select_dtypes("category"), "str"))
 

@@ -124,11 +124,11 @@ def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
             conformed = conform(raw, columns, reading)
             _check_groups(contract, conformed.table)
         spellings = {}
-        if contract.target and columns[contract.target].type == "label":
-            spellings = label_spellings(raw, contract.target, columns[contract.target], reading)
+        if contract.label:
+            spellings = label_spellings(raw, contract.label, columns[contract.label], reading)
             if len(spellings) > MAX_CLASSES:
                 raise FileError(
-                    f"{contract.target} has over {MAX_CLASSES} classes. For a number, use task: regression."
+                    f"{contract.label} has over {MAX_CLASSES} classes. Merge some, or use task: regression."
                 )
         segment = Segment(job.key, job.piece.index, job.pieces, first_row, len(raw), conformed.absent, extra, spellings)
         first_row += len(raw)

@@ -27,7 +27,9 @@ def key_columns(contract: Contract, frozen: dict[str, str]) -> dict[str, str]:
     }
     if frozen and frozen.items() <= kinds.items():
         return frozen
-    return {name: kinds[name] for name in sorted({*contract.features, *contract.group_columns})}
+    return {
+        name: kinds[name] for name in sorted({*contract.features, *contract.group_columns, *contract.logged.values()})
+    }
 
 
 def hash_rows(table: pa.Table, columns: list[str]) -> np.ndarray:

@@ -32,7 +32,8 @@ def rules_name(contract: Contract, key_columns: dict[str, str]) -> str:
     }
     groups = [(rule.column, rule.cuts) for rule in contract.fairness.groups]
     reading = contract.reading.model_dump(exclude_defaults=True)
-    return digest(PARTS_FORMAT, columns, groups, reading, contract.roles, contract.expectations, key_columns)
+    roles = [contract.roles, contract.needed_roles]
+    return digest(PARTS_FORMAT, columns, groups, reading, roles, contract.expectations, key_columns)
 
 
 def read_receipts(folder: Storage) -> Pieces:

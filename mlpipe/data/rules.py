@@ -42,15 +42,18 @@ class Rule:
 def compile_rules(contract: Contract) -> list[Rule]:
     rules = []
     for name, column in contract.all_columns.items():
-        if name == contract.target:
+        if name == contract.target and name in contract.needed_roles:
             rules.append(Rule(NO_LABEL, NOT_NULL, {"column": name}))
-        elif name in contract.roles.values() or (column.required and column.max_missing is None):
+        elif name in contract.needed_roles or (column.required and column.max_missing is None):
             rules.append(Rule(presence_rule(name), NOT_NULL, {"column": name}))
         if column.max_missing is not None and column.max_missing < 1:
             text = f"{name} may be missing in at most {column.max_missing:.0%} of rows"
             rules.append(Rule(text, NOT_NULL, {"column": name, "mostly": 1 - column.max_missing}))
         if name == contract.weight:
             column = column.model_copy(update={"minimum": max(column.minimum or 0, 0)})
+        if name == contract.decision.propensity:
+            bounds = {"column": name, "min_value": 0, "strict_min": True, "max_value": 1}
+            rules.append(Rule(f"{name} must be above 0 and at most 1", "expect_column_values_to_be_between", bounds))
         rules += value_rules(name, column)
     for number, config in enumerate(contract.expectations, 1):
         kind, kwargs = passed_through(config)
@@ -93,5 +96,5 @@ def passed_through(config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def required_columns(contract: Contract) -> list[str]:
     """A file without a group column would hide its rows from the audit."""
-    needed = {*contract.roles.values(), *contract.group_columns}
+    needed = {*contract.needed_roles, *contract.group_columns}
     return [name for name, column in contract.all_columns.items() if column.required or name in needed]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlpipe.errors import InputError
-from mlpipe.fairness.policy import GroupRule
+from mlpipe.fairness.policy import GroupRule, Policy
 from mlpipe.limits import MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
 
 Where = dict[str, str | None]
@@ -56,6 +56,14 @@ def group_name(where: Mapping[str, str | None]) -> str:
     """
     parts = [f"{column} is missing" if label is None else f"{column} = {label}" for column, label in where.items()]
     return " and ".join(parts) or "everyone"
+
+
+def waiver_for(policy: Policy, where: Where) -> str | None:
+    """The reason of a waiver for this group. One for a group also covers the intersections inside it."""
+    for waiver in policy.waivers:
+        if all(column in where and where[column] == group_label(value) for column, value in waiver.where.items()):
+            return waiver.reason
+    return None
 
 
 def in_order(column: str, labels: Iterable[str]) -> list[str]:

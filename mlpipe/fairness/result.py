@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlpipe.fairness.checks import FAIL, INCONCLUSIVE, Check, Judged
 from mlpipe.fairness.details import describe, needs_by_group
-from mlpipe.fairness.groups import Where, group_label, group_name
+from mlpipe.fairness.groups import Where, group_label, group_name, waiver_for
 from mlpipe.fairness.policy import Policy
 from mlpipe.fairness.tally import Tally
 from mlpipe.fairness.wording import failure_text, verdict_sentence
@@ -77,11 +77,7 @@ class Audit:
         return verdict_sentence(self.verdict, self.clears, self.failures, self.unproven, self.tally.kind, self.policy)
 
     def waiver_for(self, where: Where) -> str | None:
-        """The reason of a waiver for this group. One for a group also covers the intersections inside it."""
-        for waiver in self.policy.waivers:
-            if all(column in where and where[column] == group_label(value) for column, value in waiver.where.items()):
-                return waiver.reason
-        return None
+        return waiver_for(self.policy, where)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON; docs/audit.md lists the keys."""

@@ -10,6 +10,7 @@ from mlpipe.data.intake import Intake
 from mlpipe.data.quality import quality
 from mlpipe.errors import listed
 from mlpipe.fairness.gate import judge
+from mlpipe.tasks.base import Supervised, Task
 from mlpipe.training.choice import Choice, cost_of
 from mlpipe.training.confirmation import CHALLENGER, CHAMPION, UNREPAIRED
 from mlpipe.training.contest import Contest
@@ -42,7 +43,7 @@ def about_training(contest: Contest, dataset: Dataset, choice: Choice, decision:
         "previous_champion": _about_champion(decision),
         "drift": decision.defence and decision.defence.drift,
         "warnings": _warnings(decision),
-        "advice": _advice(task.contract, decision),
+        "advice": _advice(task, decision),
     }
 
 
@@ -101,20 +102,23 @@ def _warnings(decision: Decision) -> list[str]:
     )
 
 
-def _advice(contract: Contract, decision: Decision) -> list[str]:
+def _advice(task: Task, decision: Decision) -> list[str]:
     """What the user can change when the gate blocks a model."""
     if decision.outcome != "blocked" or "gate" not in decision.reason:
         return []
-    policy = contract.fairness
+    contract, policy = task.contract, task.contract.fairness
     advice = ["Add rows, or better features, for the groups that fall short."]
     if hidden := [name for name in contract.group_columns if name not in contract.features]:
         advice.append(
             f"Where it is lawful, let models learn from {listed(hidden)}: list it under columns with feature: true."
         )
+    waive = "Accept the gap knowingly: name the group and your reason under fairness.waivers."
+    if not isinstance(task, Supervised):
+        return [*advice, waive]
     if contract.positive is not None and policy.repair != "group_thresholds":
         advice.append("Where it is lawful, allow a threshold for each group: fairness.repair: group_thresholds.")
     return [
         *advice,
         f"Accept a costlier repair: raise fairness.max_repair_cost from {policy.max_repair_cost:g}.",
-        "Accept the gap knowingly: name the group and your reason under fairness.waivers.",
+        waive,
     ]

@@ -4,6 +4,7 @@ from mlpipe.data.dataset import Dataset
 from mlpipe.data.intake import Intake
 from mlpipe.errors import MlpipeError
 from mlpipe.futures import submit
+from mlpipe.progress import say
 from mlpipe.report.run import run_documents
 from mlpipe.running.findings import about_data, about_training
 from mlpipe.running.idle import Result
@@ -45,22 +46,24 @@ def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study:
         findings = about_data(intake) | about_training(contest, dataset, choice, decision)
         findings["notes"] = [*findings["notes"], *contest.course.notes]
         findings["candidates"] = [*(lines[entry.line["algorithm"]] for entry in study.entries), *failed_lines(contest)]
-        findings["learning_curve"] = study.curve.result()
+        findings["learning_curve"] = study.curve and study.curve.result()
         outcome, reason = decision.outcome, decision.reason
         run.registry.withdraw_waiting()  # It was judged on data that is no longer the latest.
         if outcome == "promoted":
-            outcome, reason = _promote(run, decision, findings, *logged[choice.chosen.name])
+            outcome, reason = _promote(run, study, decision, findings, *logged[choice.chosen.name])
         _remember_audits(run, decision)
         run.note_training(dataset, {name: model for name, (_, model) in logged.items() if model})
         return _close(run, book, intake, run.result(intake, outcome, reason) | findings)
 
 
-def _promote(run: Run, decision: Decision, findings: Result, mlflow_run: str, model: str | None) -> tuple[str, str]:
+def _promote(
+    run: Run, study: Study, decision: Decision, findings: Result, mlflow_run: str, model: str | None
+) -> tuple[str, str]:
     registry = run.registry
     version = registry.register(mlflow_run, str(model), verdict_tags(findings) | {"run": run.name}, decision.reason)
-    if not submit(
-        run.client, "reload model", scores_the_same, registry.read(version), decision.confirmation.scored, priority=9
-    ).result():
+    say(f"Registered version {version}; checking that it loads")
+    saved, scored = registry.read(version), decision.confirmation.scored
+    if not submit(run.client, "reload model", scores_the_same, saved, study.model, scored, priority=9).result():
         raise MlpipeError(f"version {version} does not score as it did before it was saved, so it was not promoted.")
     findings["registered_version"] = version
     if run.project.contract.retrain.approval:

@@ -1,5 +1,6 @@
 """The whole of a trained model: how to cast raw rows, encode them, score them and decide."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -57,6 +58,17 @@ class Model:
     @cached_property
     def input_reading(self) -> Reading:
         return Reading(**self.reading)
+
+    def columns_lacking(self, features: Mapping[str, Column]) -> list[str]:
+        """The model's features that are not among these, in the same form."""
+        kinds = {name: column.type.replace("integer", "number") for name, column in features.items()}
+        return [
+            name for name, kind in self.encoder.types.items() if kinds.get(name) != kind.replace("integer", "number")
+        ]
+
+    def for_batches(self, batches: Callable[[], Iterable[pa.Table]], reading: Reading) -> "Model":
+        """The model to score these batches with, one at a time. If its answers span rows, it reads them all first."""
+        return self
 
     def hints(self, table: pa.Table, x: Encoded) -> Any:
         """What a repair knows of each row's groups; None if there is no repair."""

@@ -1,18 +1,30 @@
 """What the pipeline asks of a task. Shared code calls these, and never asks which task it has."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
+from mlpipe.fairness.gate import judge
+from mlpipe.fairness.policy import Policy
+from mlpipe.fairness.result import Audit
 from mlpipe.fairness.skill import beats_no_skill
-from mlpipe.fairness.tally import Tally
+from mlpipe.fairness.view import GroupView
+from mlpipe.features.encoder import fit_encoder
 from mlpipe.tasks.metrics import Metric, Outcome, Truth
 
+if TYPE_CHECKING:
+    from mlpipe.scoring.model import Model
+
 BLEND = "blend"
+
+Counts = Any
+"""What a task adds up over held-out rows, by group. Those of two blocks of rows add with `+`."""
+Verdict = Audit | GroupView
 
 
 class Head(Protocol):
@@ -34,19 +46,32 @@ class Head(Protocol):
     def describe(self) -> dict[str, Any]:
         """For the model card."""
 
-    def target_text(self, y: Any) -> str:
-        """One value of the target, as the user writes it."""
-
 
 @dataclass(frozen=True)
 class Task(ABC):
     contract: Contract
+    text_bytes: int = field(default=0, kw_only=True)
+    """In an average row."""
 
     algorithms: ClassVar[tuple[str, ...]]
     metrics: ClassVar[dict[str, Metric]]
     """The first is the default."""
     fallback_metric: ClassVar[str]
     """What the others and the repairs are ranked by when the best candidate fails."""
+    remedy: ClassVar[str] = "Add rows or better features"
+    """For when no candidate is good enough."""
+    cross_validates: ClassVar[bool] = True
+    """The margins of fits on different rows mean the same, so that those of several folds can be pooled."""
+    is_probed: ClassVar[bool] = True
+    """The metric says how right the answers are, so importance, robustness and a learning curve mean something."""
+    publishes_all_rows: ClassVar[bool] = False
+    """The model that is saved learns from every row. The one that is tested is made the same way from fewer."""
+    follows_champion: ClassVar[bool] = False
+    """`follow` is to be called."""
+
+    @classmethod
+    def variant(cls, contract: Contract) -> type["Task"]:
+        return cls
 
     @classmethod
     @abstractmethod
@@ -55,7 +80,7 @@ class Task(ABC):
 
     @classmethod
     def for_labels(cls, contract: Contract, counts: dict[str, int], spellings: dict[str, Any]) -> "Task":
-        """The task for data whose target has these label keys; there are none unless the target is a label."""
+        """The task for data whose `contract.label` column has these label keys; without one there are none."""
         return cls(contract)
 
     @property
@@ -65,11 +90,22 @@ class Task(ABC):
 
     @property
     def class_names(self) -> list[str]:
+        """Of the classes that are learned."""
         return []
 
     @property
     def classes(self) -> int:
         return len(self.class_names)
+
+    @property
+    def predicted(self) -> str | None:
+        """The column whose values the model predicts."""
+        return None
+
+    @property
+    def extra_cells(self) -> int:
+        """What a row takes in memory beside its features."""
+        return self.classes
 
     @property
     def metric_name(self) -> str:
@@ -83,19 +119,72 @@ class Task(ABC):
     def candidates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.contract.algorithms or self.algorithms))
 
-    def terms(self) -> list[Any]:
-        """What a model's answers mean. A champion trained under other terms cannot be compared, and is replaced."""
-        contract = self.contract
-        return [contract.task, contract.target, self.labels, contract.operating_point.model_dump(exclude_defaults=True)]
+    def params(self, algorithm: str) -> dict[str, Any]:
+        return self.contract.parameters.get(algorithm, {})
 
     @abstractmethod
-    def target(self, table: pa.Table) -> np.ndarray: ...
+    def terms(self) -> list[Any]:
+        """What a model's answers mean. A champion trained under other terms cannot be compared, and is replaced."""
+
+    @property
+    def vetted_columns(self) -> list[str]:
+        """Those that `vet` needs; with none it is not called."""
+        return []
+
+    def vet(self, sample: pa.Table, broken: dict[str, int], read: int) -> None:  # noqa: B027
+        """Raise InputError for rows that nothing sound can be learned from. `broken` counts those read by rule."""
+
+    def prepare(self, table: pa.Table) -> pa.Table:
+        """Stored rows as the task learns from them. A table holds all the rows of its ids."""
+        return table
+
+    def hold_out(self, table: pa.Table) -> pa.Table:
+        """Prepared rows as models are tried on them. Rows that are made up for the trial come last."""
+        return table
+
+    def learn_encoder(self, table: pa.Table, types: dict[str, str], folds: np.ndarray) -> Any:
+        return fit_encoder(table, types, self.target(table) if self.predicted else None, self.classes, folds)
+
+    def target(self, table: pa.Table) -> np.ndarray:
+        """What answers are judged against, one entry for each row."""
+        return np.zeros(len(table))
 
     @abstractmethod
     def fit_head(self, margins: np.ndarray, truth: Truth) -> Head: ...
 
+    def follow(self, head: Head, margins: np.ndarray, champion: Head, its_margins: np.ndarray) -> Head:
+        """The head, changed so that its answers go on from the champion's. The margins are of the same rows."""
+        return head
+
+    def package(self, model: "Model") -> "Model":
+        return model
+
     @abstractmethod
-    def tally(self, truth: Truth, outcome: Outcome, with_curves: bool = False) -> Tally: ...
+    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Counts: ...
+
+    def judge(self, tally: Counts, policy: Policy, **options: Any) -> Verdict:
+        """The options are those of the gate's `judge`."""
+        return judge(tally, policy, **options)
+
+    def lacks_skill(self, tally: Counts, metrics: dict[str, dict[str, Any]]) -> list[str]:
+        return []
+
+    def cost(self, best: float, other: float) -> float:
+        """What is given up, in the units of `max_repair_cost`, between two values of the fallback metric."""
+        return best - other
+
+
+@dataclass(frozen=True)
+class Supervised(Task):
+    """A task that predicts its target. Only these are blended, repaired and searched for weak slices."""
+
+    @property
+    def predicted(self) -> str | None:
+        return self.contract.target
+
+    def terms(self) -> list[Any]:
+        contract = self.contract
+        return [contract.task, contract.target, self.labels, contract.operating_point.model_dump(exclude_defaults=True)]
 
     @abstractmethod
     def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:
@@ -108,10 +197,15 @@ class Task(ABC):
     @abstractmethod
     def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]: ...
 
-    def lacks_skill(self, tally: Tally, metrics: dict[str, dict[str, Any]]) -> list[str]:
+    def lacks_skill(self, tally: Counts, metrics: dict[str, dict[str, Any]]) -> list[str]:
         """A model that always says "no" has no gaps between groups, so it must also beat guessing."""
         return [] if beats_no_skill(tally) else ["it is not significantly better than guessing"]
 
-    def cost(self, best: float, other: float) -> float:
-        """What is given up, in the units of `max_repair_cost`, between two values of the fallback metric."""
-        return best - other
+
+def refuse_keys(contract: Contract, *keys: str) -> None:
+    """For a task that has no use for these keys of the contract, nor for those of a supervised one."""
+    for key in (*keys, "weight", "operating_point", "search"):
+        if getattr(contract, key) != Contract.model_fields[key].default:
+            raise ContractError((key,), f"{contract.task} has no use for this. Remove it.")
+    if contract.fairness.repair == "group_thresholds":
+        raise ContractError(("fairness", "repair"), f"{contract.task} has no repair. Remove it.")

@@ -8,7 +8,7 @@ import numpy as np
 from mlpipe.algorithms.base import Fitted
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
-from mlpipe.tasks.base import Head, Task
+from mlpipe.tasks.base import Head, Supervised
 from mlpipe.tasks.metrics import Truth, mean
 
 _STEPS = 12
@@ -38,7 +38,7 @@ def combined(margins: list[np.ndarray], heads: list[Head], weights: list[float])
     return np.sum([w * head.evidence(own) for own, head, w in zip(margins, heads, weights, strict=True)], axis=0)
 
 
-def choose_weights(task: Task, evidence: dict[str, np.ndarray], truth: Truth) -> dict[str, float]:
+def choose_weights(task: Supervised, evidence: dict[str, np.ndarray], truth: Truth) -> dict[str, float]:
     """Add, again and again, the candidate that lowers the loss most. Empty unless the gain stands out from chance."""
     rows = slice(max(2000, _MOST_CELLS // next(iter(evidence.values())).shape[1]))
     truth, evidence = truth[rows], {name: own[rows] for name, own in evidence.items()}

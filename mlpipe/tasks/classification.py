@@ -20,7 +20,7 @@ from mlpipe.fairness.threshold import choose_threshold
 from mlpipe.features.parts import look_up, one_array
 from mlpipe.limits import MAX_CLASSES
 from mlpipe.settings import Scalar
-from mlpipe.tasks.base import BLEND, Head, Task
+from mlpipe.tasks.base import BLEND, Head, Supervised, Task
 from mlpipe.tasks.heads import ManyClasses, TwoClasses
 from mlpipe.tasks.metrics import MANY_CLASS_METRICS, TWO_CLASS_METRICS, Outcome, Truth, log_losses
 
@@ -28,7 +28,7 @@ FEWEST_ROWS_A_CLASS = 10
 
 
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(Supervised):
     """Several classes. With `positive` in the contract, the task is a BinaryClassification."""
 
     class_of: dict[str, int] = field(default_factory=dict)
@@ -49,6 +49,10 @@ class Classification(Task):
     fallback_metric = "balanced_accuracy"
 
     @classmethod
+    def variant(cls, contract: Contract) -> type[Task]:
+        return Classification if contract.positive is None else BinaryClassification
+
+    @classmethod
     def check(cls, contract: Contract) -> None:
         if contract.target is None:
             raise ContractError(("target",), "classification needs the column to predict. Add `target:`.")
@@ -64,7 +68,7 @@ class Classification(Task):
         if len(keys) == 2:
             choices = " or ".join(repr(spellings[key]) for key in keys)
             raise InputError(f"sensitivity depends on which class is positive. Add `positive:` with {choices}.")
-        return cls(contract, {key: place for place, key in enumerate(keys)}, _of_one_type(contract, keys, spellings))
+        return cls(contract, {key: place for place, key in enumerate(keys)}, of_one_type(contract, keys, spellings))
 
     @property
     def labels(self) -> dict[str, int]:
@@ -75,15 +79,12 @@ class Classification(Task):
         return [str(label) for label in self.spellings]
 
     def target(self, table: pa.Table) -> np.ndarray:
-        values = one_array(table[self.contract.target])
-        return look_up(
-            values, np.array([self.class_of.get(key, 0) for key in values.dictionary.to_pylist()], np.intp), 0
-        )
+        return places_of(table[self.contract.target], self.class_of)
 
     def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
         return ManyClasses(self.spellings, fit_calibration(margins, truth.y, truth.weight))
 
-    def tally(self, truth: Truth, outcome: Outcome, with_curves: bool = False) -> Tally:
+    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
         chances = outcome.scores if with_curves else None
         return tally_classes(truth.groups, truth.y, outcome.value, self.class_names, chances, truth.ids)
 
@@ -119,7 +120,7 @@ class BinaryClassification(Classification):
                 "positive one is negative. Or remove `positive:` to predict each class."
             )
         if len(others) == 1:
-            labels = _of_one_type(contract, [others[0], positive], spellings)
+            labels = of_one_type(contract, [others[0], positive], spellings)
         else:
             labels = [f"not {spellings[positive]}", str(spellings[positive])]
         sizes = {str(labels[0]): sum(counts[key] for key in others), str(labels[1]): counts[positive]}
@@ -132,7 +133,7 @@ class BinaryClassification(Classification):
         threshold = choose_threshold(truth.y == 1, chances, self.contract.operating_point, truth.weight)
         return TwoClasses(self.spellings, calibration, threshold)
 
-    def tally(self, truth: Truth, outcome: Outcome, with_curves: bool = False) -> Tally:
+    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
         return tally_binary(truth.groups, truth.y, outcome.value, _chance(outcome) if with_curves else None, truth.ids)
 
     def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:
@@ -147,6 +148,11 @@ class BinaryClassification(Classification):
 
     def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]:
         return find_weak_slices(frame, truth.y == 1, _chance(outcome), self.contract.seed, confirm=confirm)
+
+
+def places_of(labels: pa.ChunkedArray, place_of: dict[str, int], missing: int = 0) -> np.ndarray:
+    values = one_array(labels)
+    return look_up(values, np.array([place_of.get(key, 0) for key in values.dictionary.to_pylist()], np.intp), missing)
 
 
 def _chance(outcome: Outcome) -> np.ndarray:
@@ -164,9 +170,9 @@ def _need_two_classes(contract: Contract, counts: dict[str, int]) -> None:
         )
 
 
-def _of_one_type(contract: Contract, keys: list[str], spellings: dict[str, Any]) -> list[Scalar]:
+def of_one_type(contract: Contract, keys: list[str], spellings: dict[str, Any]) -> list[Scalar]:
     """The labels as the user writes them. Text files have only text, so there the contract gives the type."""
-    labels, listed_column = [spellings[key] for key in keys], contract.columns.get(str(contract.target))
+    labels, listed_column = [spellings[key] for key in keys], contract.columns.get(str(contract.label))
     declared = listed_column.type if listed_column else None
     kinds = {type(label) for label in labels}
     if kinds == {str} and declared == "boolean" and set(keys) == {"0", "1"}:

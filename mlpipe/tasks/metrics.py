@@ -47,18 +47,20 @@ class Measured:
     value: float
     """NaN where it is undefined."""
     influence: np.ndarray | None = None
+    slack: float = 0.0
+    """The influence of a row that could have occurred, for when those that did may well understate the spread."""
 
     def __sub__(self, other: "Measured") -> "Measured":
         if self.influence is None or other.influence is None:
             return Measured(self.value - other.value)
-        return Measured(self.value - other.value, self.influence - other.influence)
+        return Measured(self.value - other.value, self.influence - other.influence, max(self.slack, other.slack))
 
     def error(self, ids: np.ndarray | None) -> float:
         """The standard error. Rows of one id count as one observation."""
         if self.influence is None:
             return np.nan
         totals = self.influence if ids is None else np.bincount(pd.factorize(ids)[0], self.influence)
-        return float(np.sqrt(totals @ totals))
+        return float(np.sqrt(totals @ totals + self.slack**2))
 
     def interval(self, ids: np.ndarray | None, bounds: tuple[float, float] = (-np.inf, np.inf)) -> dict[str, Any]:
         reach = Z_95 * self.error(ids)

@@ -13,13 +13,13 @@ from mlpipe.fairness.repair import tune_shift
 from mlpipe.fairness.slices import find_weak_slices
 from mlpipe.fairness.tally import Tally, tally_errors
 from mlpipe.features.parts import as_floats
-from mlpipe.tasks.base import BLEND, Head, Task
+from mlpipe.tasks.base import BLEND, Head, Supervised
 from mlpipe.tasks.heads import Quantity
 from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth
 
 
 @dataclass(frozen=True)
-class Regression(Task):
+class Regression(Supervised):
     algorithms = (
         "linear_regression",
         "decision_tree",
@@ -51,7 +51,7 @@ class Regression(Task):
     def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
         return Quantity(str(self.contract.target))
 
-    def tally(self, truth: Truth, outcome: Outcome, with_curves: bool = False) -> Tally:
+    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
         return tally_errors(truth.groups, truth.y, outcome.value, truth.ids)
 
     def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:

@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.fairness.gate import judge
 from mlpipe.fairness.policy import Policy
-from mlpipe.fairness.result import Audit
-from mlpipe.fairness.tally import Tally
-from mlpipe.tasks.base import Head, Task
+from mlpipe.tasks.base import Counts, Head, Task, Verdict
 from mlpipe.tasks.metrics import Outcome, Truth
 from mlpipe.training.course import Holdout
 
@@ -25,7 +22,7 @@ class Assessment:
     head: Head
     metrics: dict[str, dict[str, Any]]
     """Each with `value`, `low` and `high`."""
-    tally: Tally
+    tally: Counts
 
     def value(self, metric: str) -> float:
         value = self.metrics[metric]["value"]
@@ -48,7 +45,7 @@ def assess(
     truth = holdout.truth
     head = head or task.fit_head(margins, truth)
     outcome = head.outcome(margins, hints)
-    return Assessment(head, measure(task, truth, outcome), task.tally(truth, outcome))
+    return Assessment(head, measure(task, truth, outcome), task.tally(truth, outcome, head))
 
 
 def objections(task: Task, assessment: Assessment) -> list[str]:
@@ -60,12 +57,12 @@ def objections(task: Task, assessment: Assessment) -> list[str]:
     return found
 
 
-def validation_audit(task: Task, assessment: Assessment, failed_before: Failures, cautious: bool = False) -> Audit:
+def validation_audit(task: Task, assessment: Assessment, failed_before: Failures, cautious: bool = False) -> Verdict:
     """A pass is for the test rows to show, so here it is not demanded."""
     policy = task.contract.fairness.model_copy(update={"require_pass": False})
     if cautious:
-        return judge(assessment.tally, _tightened(policy), alpha=_CAUTIOUS_ALPHA, failed_before=failed_before)
-    return judge(assessment.tally, policy, failed_before=failed_before)
+        return task.judge(assessment.tally, _tightened(policy), alpha=_CAUTIOUS_ALPHA, failed_before=failed_before)
+    return task.judge(assessment.tally, policy, failed_before=failed_before)
 
 
 def _tightened(policy: Policy) -> Policy:

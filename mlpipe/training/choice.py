@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mlpipe.progress import say
-from mlpipe.tasks.base import Task
+from mlpipe.tasks.base import Supervised, Task
 from mlpipe.training.assessment import Failures, objections, validation_audit
 from mlpipe.training.contest import Candidate, Contest
 from mlpipe.training.repairing import repairs_of
@@ -22,7 +22,9 @@ class Choice:
 
 def choose(contest: Contest, failed_before: Failures) -> Choice:
     choice = _choose(contest, failed_before)
-    if contest.course.refits_winner and not choice.refusal:
+    if contest.task.publishes_all_rows:
+        contest.fit_on_everything(choice.chosen)
+    elif contest.course.refits_winner and not choice.refusal:
         contest.refit(choice.chosen)
     return choice
 
@@ -37,7 +39,7 @@ def _choose(contest: Contest, failed_before: Failures) -> Choice:
     able = [candidate for candidate in ranked if not objections(task, candidate.assessment)]
     if not able:
         faults = " and ".join(objections(task, ranked[0].assessment))
-        advice = "Add rows or better features" + (", or lower `floors`." if task.contract.floors else ".")
+        advice = task.remedy + (", or lower `floors`." if task.contract.floors else ".")
         return Choice(
             ranked[0], ranked[0], f"No candidate is good enough: the best is {ranked[0].name}, and {faults}. {advice}"
         )
@@ -59,7 +61,7 @@ def _choose(contest: Contest, failed_before: Failures) -> Choice:
         return cost_of(task, best, candidate) <= policy.max_repair_cost
 
     repairs = []
-    if policy.repair != "none":
+    if policy.repair != "none" and isinstance(task, Supervised):
         say(f"{best.name} {'is near the limit of' if audit.clears else 'fails'} the gate; repairing it")
         for tried in filter(None, repairs_of(contest, able[: 1 if audit.clears else _CANDIDATES_TO_REPAIR])):
             clearing = [repair for repair in tried if clears(repair)]
@@ -85,6 +87,8 @@ def _refusal(task: Task, best: Candidate, failures: Failures, costs: list[float]
             f"The cheapest way to clear the gate costs {min(costs):.3f} of {task.fallback_metric}, and "
             f"fairness.max_repair_cost allows {policy.max_repair_cost:g}"
         )
+    elif not isinstance(task, Supervised):
+        rest = "No other candidate clears it"
     else:
         rest = "Repair is switched off" if policy.repair == "none" else "No repair clears the gate"
     return f"On the validation rows the best candidate, {best.name}, fails the subgroup gate: {found}. {rest}."

@@ -11,10 +11,9 @@ import pyarrow as pa
 from distributed import Client, Future
 
 from mlpipe.data.rows import Rows
-from mlpipe.fairness.tally import Tally
 from mlpipe.futures import submit
 from mlpipe.scoring.model import Model, load_model
-from mlpipe.tasks.base import Head, Task
+from mlpipe.tasks.base import Counts, Head, Supervised, Task
 from mlpipe.tasks.metrics import Outcome, Truth
 from mlpipe.training.assessment import Assessment, measure
 from mlpipe.training.course import Holdout, holdout_of, load_table, rows_at_once
@@ -29,6 +28,8 @@ class Scored:
     holdout: Holdout
     outcomes: dict[str, Outcome]
     heads: dict[str, Head]
+    rows: int
+    """Without any that the task made up."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def confirm(client: Client, task: Task, rows: Rows, models: dict[str, Future]) -
 
 
 def _score(task: Task, rows: Rows, models: dict[str, Model]) -> Scored:
-    holdout = holdout_of(task, [load_table(task, rows)])
+    table = load_table(task, rows)
+    holdout = holdout_of(task, [task.hold_out(table)])
     outcomes, heads = {}, {}
     for name, model in models.items() if len(holdout.truth) else ():
         x = model.encoder.encode(holdout.table)
@@ -64,15 +66,18 @@ def _score(task: Task, rows: Rows, models: dict[str, Model]) -> Scored:
         outcomes[name], heads[name] = model.head.outcome(margins, hints), model.head
         if name == CHALLENGER and hints is not None:
             outcomes[UNREPAIRED], heads[UNREPAIRED] = model.head.outcome(margins), model.head
-    return Scored(holdout, outcomes, heads)
+    return Scored(holdout, outcomes, heads, len(table))
 
 
-def _tallies(task: Task, scored: Scored) -> dict[str, Tally]:
+def _tallies(task: Task, scored: Scored) -> dict[str, Counts]:
     truth = scored.holdout.truth
-    return {name: task.tally(truth, outcome, name == CHALLENGER) for name, outcome in scored.outcomes.items()}
+    return {
+        name: task.tally(truth, outcome, scored.heads[name], name == CHALLENGER)
+        for name, outcome in scored.outcomes.items()
+    }
 
 
-def _score_and_count(task: Task, rows: Rows, models: dict[str, Model]) -> dict[str, Tally]:
+def _score_and_count(task: Task, rows: Rows, models: dict[str, Model]) -> dict[str, Counts]:
     return _tallies(task, _score(task, rows, models))
 
 
@@ -86,13 +91,15 @@ def _measure(task: Task, scored: Scored) -> tuple[dict[str, Head], dict[str, Any
     return (
         scored.heads,
         {name: measure(task, truth, outcome) for name, outcome in outcomes.items()},
-        len(truth),
+        scored.rows,
         advantage,
     )
 
 
 def weak_slices(task: Task, validation: Holdout, margins: np.ndarray, test: Scored) -> list[dict[str, Any]]:
     """Found on the validation rows and confirmed on the test rows."""
+    if not isinstance(task, Supervised):
+        return []
     rows = slice(min(_ROWS_FOR_SLICES, rows_at_once(task) // 2))
     outcomes = [
         test.heads[CHALLENGER].outcome(margins[rows]),
@@ -111,10 +118,10 @@ def weak_slices(task: Task, validation: Holdout, margins: np.ndarray, test: Scor
     )
 
 
-def scores_the_same(saved: bytes, test: Scored) -> bool:
-    """Whether the model as it was saved answers as the confirmed one did."""
+def scores_the_same(saved: bytes, unsaved: Model, test: Scored) -> bool:
+    """Whether the model as it was saved answers as it did before."""
     model, rows = load_model(saved), slice(_ROWS_TO_RELOAD_ON)
-    expected = pa.table(model.head.columns(test.outcomes[CHALLENGER][rows])).to_pandas()
+    expected = pa.table(unsaved.score_cast(test.holdout.table[rows])).to_pandas()
     again = model.score_cast(test.holdout.table[rows])
     return all(
         np.allclose(again[name], column, equal_nan=True)

@@ -13,7 +13,7 @@ from mlpipe.data.split import TRAINING, VALIDATION
 from mlpipe.errors import InputError, MlpipeError, listed
 from mlpipe.futures import submit
 from mlpipe.progress import say
-from mlpipe.tasks.base import BLEND, Head, Task
+from mlpipe.tasks.base import BLEND, Head, Supervised, Task
 from mlpipe.tasks.blend import Blend, choose_weights, combined
 from mlpipe.training.assessment import Assessment, assess
 from mlpipe.training.course import Course, Holdout, holdout_of
@@ -38,6 +38,8 @@ class Candidate:
     hints: Future | None = None
     """On the validation rows, for a repair."""
     membership: Future | None = None
+    published: Future | None = None
+    """The fit on every row, for a task that saves that one."""
 
     @property
     def unrepaired(self) -> "Candidate":
@@ -79,6 +81,10 @@ class Contest:
         ]
         candidate.final = finals[0] if len(finals) == 1 else self.blend_of(candidate.members, finals)
 
+    def fit_on_everything(self, candidate: Candidate) -> None:
+        params = self.task.params(candidate.name)
+        candidate.published = self.last_teacher.update(candidate.name, params, self.course.everything, candidate.final)
+
     def blend_of(self, weights: dict[str, float], fits: list[Future]) -> Future:
         return submit(self.client, "blend", _blended_fit, weights, self.heads_of(weights), fits)
 
@@ -90,7 +96,7 @@ def hold_contest(client: Client, dataset: Dataset, course: Course, update: Updat
     contest = _prepare(client, dataset, course, update)
     task = contest.task
     names = sorted((name for name in task.candidates if name != BLEND), key=lambda name: -ALGORITHMS[name].slowness)
-    params = {name: task.contract.parameters.get(name, {}) for name in names}
+    params = {name: task.params(name) for name in names}
     if task.contract.search:
         params = search_params(contest.teachers, contest.holdout, params, task.contract.search)
     started = {}
@@ -123,7 +129,10 @@ def _prepare(client: Client, dataset: Dataset, course: Course, update: Update | 
 
 
 def _final_fit(teacher: Teacher, name: str, fits: list[Future]) -> Future:
-    return teacher.fit(name, submit(teacher.client, "settle parameters", settled_params, fits, priority=5))
+    params = submit(teacher.client, "settle parameters", settled_params, fits, priority=5)
+    if ALGORITHMS[name].past_one_block == "together":
+        return teacher.update(name, params, teacher.rows, fits[0])
+    return teacher.fit(name, params)
 
 
 def _collect(contest: Contest, started: dict[Future, partial[Candidate]]) -> None:
@@ -168,7 +177,9 @@ def _assess_fit(task: Task, margins: np.ndarray, holdout: Holdout, final: Fit) -
     return assess(task, margins, holdout)
 
 
-def _blend_weights(task: Task, margins: dict[str, np.ndarray], heads: list[Head], holdout: Holdout) -> dict[str, float]:
+def _blend_weights(
+    task: Supervised, margins: dict[str, np.ndarray], heads: list[Head], holdout: Holdout
+) -> dict[str, float]:
     evidence = {name: head.evidence(own) for (name, own), head in zip(margins.items(), heads, strict=True)}
     return choose_weights(task, evidence, holdout.truth)
 

@@ -1,10 +1,11 @@
 """What is learned from which rows: the task, the folds, and loading rows on a worker."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+from distributed import Client
 
 from mlpipe.algorithms.base import Batch
 from mlpipe.contract.model import Contract
@@ -15,8 +16,9 @@ from mlpipe.data.rows import Rows
 from mlpipe.data.split import SIDE_NAMES, TEST, TRAINING, VALIDATION
 from mlpipe.errors import InputError
 from mlpipe.features.categories import FOLDS
-from mlpipe.features.encoder import Encoder, fit_encoder
+from mlpipe.features.encoder import Encoder
 from mlpipe.features.parts import as_floats
+from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.catalogue import task_type
 from mlpipe.tasks.metrics import Truth
@@ -27,6 +29,7 @@ _MOST_CELLS_AT_ONCE = 10_000_000
 _MOST_ROWS_TO_CHOOSE_ON = 200_000
 _MOST_ROWS_TO_REFIT = 100_000
 _ENOUGH_OF_A_CLASS = 300
+_ROWS_TO_VET = 1_000_000
 _EFFECT_FOLD = 3
 
 
@@ -44,6 +47,7 @@ class Course:
     development: Rows
     """The training and validation rows together."""
     test: Rows
+    everything: Rows
     notes: list[str]
 
     @property
@@ -56,7 +60,7 @@ class Course:
 
     @property
     def refits_winner(self) -> bool:
-        return not self.is_cross_validated and self.development.count <= _MOST_ROWS_TO_REFIT
+        return not self.is_cross_validated and self.development.count <= min(_MOST_ROWS_TO_REFIT, self.rows_at_once)
 
     @property
     def rows_at_once(self) -> int:
@@ -66,10 +70,10 @@ class Course:
 def rows_at_once(task: Task) -> int:
     """How many rows a worker loads as one table."""
     width = sum(column.size or 1 for column in task.contract.features.values())
-    return max(1000, _MOST_CELLS_AT_ONCE // (width + task.classes))
+    return max(1000, _MOST_CELLS_AT_ONCE // (width + task.text_bytes + task.extra_cells))
 
 
-def plan_course(dataset: Dataset) -> Course:
+def plan_course(client: Client, dataset: Dataset) -> Course:
     development, test = dataset.rows(TRAINING, VALIDATION), dataset.rows(TEST)
     if dataset.everything.count < FEWEST_ROWS:
         raise InputError(
@@ -77,9 +81,14 @@ def plan_course(dataset: Dataset) -> Course:
             "and test a model. Add rows."
         )
     task = _task_for(dataset)
+    if texts := [name for name, column in task.contract.features.items() if column.type in ("text", "items")]:
+        task = replace(task, text_bytes=submit(client, "measure texts", _bytes_a_row, development, texts).result())
+    if task.vetted_columns:
+        _vet(client, task, dataset)
     by_side = {side: class_counts(dataset, task, side) for side in (TRAINING, VALIDATION, TEST)}
     rarest = int(by_side[VALIDATION].min()) if task.classes else dataset.rows(VALIDATION).count
-    folds = 1 if dataset.split.time else _fold_count(development.count, rows_at_once(task), rarest)
+    can_fold = task.cross_validates and not dataset.split.time
+    folds = _fold_count(development.count, rows_at_once(task), rarest) if can_fold else 1
     if folds > 1:
         by_side[VALIDATION] = by_side[TRAINING] = by_side[TRAINING] + by_side[VALIDATION]
         pairs = [development.fold(fold, folds) for fold in range(folds)]
@@ -88,7 +97,7 @@ def plan_course(dataset: Dataset) -> Course:
         for_rarest = min(validation.count * 2000 // max(rarest, 1), 2 * rows_at_once(task))
         most = max(min(_MOST_ROWS_TO_CHOOSE_ON, rows_at_once(task)), for_rarest)
         pairs = [(dataset.rows(TRAINING), validation.first(most))]
-    return Course(task, pairs, development, test, _check_sides(dataset, task, by_side))
+    return Course(task, pairs, development, test, dataset.all_rows(), _check_sides(dataset, task, by_side))
 
 
 def class_counts(dataset: Dataset, task: Task, *sides: int) -> np.ndarray:
@@ -108,6 +117,19 @@ def _task_for(dataset: Dataset) -> Task:
     for segment in reversed(dataset.intake.usable_segments):
         spellings.update(segment.spellings)
     return task_type(dataset.contract).for_labels(dataset.contract, counts, spellings)
+
+
+def _vet(client: Client, task: Task, dataset: Dataset) -> None:
+    segments = dataset.intake.usable_segments
+    broken = sum((Counter(segment.broken) for segment in segments), Counter[str]())
+    sample = submit(client, "load rows", dataset.all_rows().first(_ROWS_TO_VET).load, task.vetted_columns)
+    submit(client, "vet rows", task.vet, sample, broken, sum(segment.rows for segment in segments)).result()
+
+
+def _bytes_a_row(rows: Rows, columns: list[str]) -> int:
+    """A byte of text takes about one cell once it is encoded."""
+    sample = rows.first(1000).load(columns).select(columns)
+    return sample.nbytes // max(len(sample), 1)
 
 
 def _fold_count(rows: int, at_once: int, rarest: int) -> int:
@@ -145,7 +167,11 @@ def _check_sides(dataset: Dataset, task: Task, by_side: dict[int, np.ndarray]) -
 def load_table(task: Task, rows: Rows) -> pa.Table:
     contract = task.contract
     roles = [name for role, name in contract.roles.items() if role not in ("id", "time")]
-    return rows.load([*contract.features, *contract.group_columns, *roles])
+    return task.prepare(rows.load([*contract.features, *contract.group_columns, *roles]))
+
+
+def load_held_out(task: Task, rows: Rows) -> pa.Table:
+    return task.hold_out(load_table(task, rows))
 
 
 def holdout_of(task: Task, tables: list[pa.Table]) -> Holdout:
@@ -156,7 +182,7 @@ def holdout_of(task: Task, tables: list[pa.Table]) -> Holdout:
 
 def learn_encoder(task: Task, table: pa.Table) -> Encoder:
     types: dict[str, str] = {name: column.type for name, column in task.contract.features.items()}
-    return fit_encoder(table, types, task.target(table), task.classes, _effect_folds(table))
+    return task.learn_encoder(table, types, _effect_folds(table))
 
 
 def encode(task: Task, table: pa.Table, encoder: Encoder, to_learn_from: bool) -> Batch:

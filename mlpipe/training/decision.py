@@ -9,12 +9,10 @@ from distributed import Future
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
 from mlpipe.data.split import TEST, TRAINING, VALIDATION
 from mlpipe.errors import listed
-from mlpipe.fairness.gate import judge
-from mlpipe.fairness.result import Audit
 from mlpipe.futures import submit
 from mlpipe.scoring.model import Model, load_model
 from mlpipe.state.ledger import Ledger
-from mlpipe.tasks.base import Task
+from mlpipe.tasks.base import Task, Verdict
 from mlpipe.training.assessment import objections
 from mlpipe.training.choice import Choice
 from mlpipe.training.confirmation import CHALLENGER, CHAMPION, Confirmation, confirm
@@ -34,7 +32,7 @@ class Defence:
     model: Future
     files: list[str]
     faults: list[str] = field(default_factory=list)
-    audit: Audit | None = None
+    audit: Verdict | None = None
     drift: dict[str, Any] | None = None
 
     @property
@@ -47,7 +45,7 @@ class Decision:
     outcome: str
     reason: str
     confirmation: Confirmation
-    audit: Audit
+    audit: Verdict
     defence: Defence | None
 
 
@@ -69,7 +67,7 @@ def decide(
     confirmation = confirm(client, task, contest.course.test, models)
     challenger = confirmation.assessments[CHALLENGER]
     training = _training_counts(dataset, task)
-    audit = judge(challenger.tally, task.contract.fairness, failed_before=ledger.failed_before, training=training)
+    audit = task.judge(challenger.tally, task.contract.fairness, failed_before=ledger.failed_before, training=training)
     if defence and not defence.misfit:
         _audit_champion(defence, contest, dataset, confirmation, ledger)
     name, faults = choice.chosen.name, objections(task, challenger)
@@ -114,9 +112,9 @@ def _audit_champion(
     count = ledger.champion_audits.get(str(defence.version), 0) + 1
     alpha = ALPHA / (count * (count + 1)) / len(assessments)
     policy = task.contract.fairness
-    audits = [judge(assessments[0].tally, policy, alpha=alpha)]
+    audits = [task.judge(assessments[0].tally, policy, alpha=alpha)]
     lenient = policy.model_copy(update={"require_pass": False})
-    audits += [judge(own.tally, lenient, alpha=alpha) for own in assessments[1:]]
+    audits += [task.judge(own.tally, lenient, alpha=alpha) for own in assessments[1:]]
     defence.audit = next((audit for audit in audits if not audit.clears), audits[0])
     defence.faults = objections(task, assessments[0])
     if not defence.audit.clears:
@@ -128,7 +126,7 @@ def _audit_champion(
 
 
 def _against_champion(
-    task: Task, name: str, audit: Audit, confirmation: Confirmation, defence: Defence | None
+    task: Task, name: str, audit: Verdict, confirmation: Confirmation, defence: Defence | None
 ) -> tuple[str, str]:
     metric = task.metric_name
     own = f"{metric} {confirmation.assessments[CHALLENGER].value(metric):.4g} on the test rows"

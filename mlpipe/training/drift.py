@@ -19,9 +19,11 @@ _MOST_BINS = 50
 
 def profile_of(task: Task, batch: Batch) -> dict[str, Any]:
     """Counts by bin; no row can be read from them."""
+    if task.publishes_all_rows:  # Such a model is never compared with later rows.
+        return {}
     batch = batch[:MOST_ROWS]
     edges = None
-    if task.contract.target and not task.classes:
+    if task.predicted and not task.classes:
         scale = fit_number("", "", batch.y)
         edges = scale.edges * scale.scale + scale.center
     return {"target_edges": edges, "counts": _counts(task, batch, edges)}
@@ -35,7 +37,7 @@ def drift(task: Task, model: Model, rows: Rows) -> dict[str, Any] | None:
     found: list[dict[str, Any]] = [
         {
             "column": name,
-            "is_target": name == task.contract.target,
+            "is_target": name == task.predicted,
             "psi": _stability_index(profile["counts"][name], counts),
         }
         for name, counts in _counts(task, batch, profile["target_edges"]).items()
@@ -53,8 +55,8 @@ def _counts(task: Task, batch: Batch, target_edges: np.ndarray | None) -> dict[s
         for source, bins in zip(x.sources, x.binned(), strict=True)
         if features[source.column].type != "datetime"
     }
-    if task.contract.target:
-        codes[task.contract.target] = batch.y if target_edges is None else np.searchsorted(target_edges, batch.y)
+    if task.predicted:
+        codes[task.predicted] = batch.y if target_edges is None else np.searchsorted(target_edges, batch.y)
     return {name: np.bincount(own) for name, own in codes.items()}
 
 

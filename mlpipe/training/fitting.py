@@ -2,7 +2,8 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from operator import getitem
+from functools import partial
+from operator import attrgetter, getitem
 from statistics import median_low
 from typing import Any
 
@@ -10,14 +11,15 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from mlpipe.algorithms.base import Batch, Lesson
+from mlpipe.algorithms.base import Batch, Lesson, Spread
 from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.data.ingest import groups_of
 from mlpipe.data.rows import Rows
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.stored import stored
 from mlpipe.tasks.base import Task
-from mlpipe.training.course import encode, learn_encoder, load_table, rows_at_once
+from mlpipe.training.course import encode, learn_encoder, load_held_out, load_table, rows_at_once
 from mlpipe.training.sampling import join_samples, plan_rates, sample_block
 
 _ROWS_TO_STOP_ON = 50_000
@@ -55,7 +57,7 @@ class Teacher:
     def fit(self, name: str, params: dict[str, Any] | Future) -> Future:
         return self._fit_on(self.rows, name, params, None)
 
-    def update(self, name: str, params: dict[str, Any], new_rows: Rows, earlier: Future) -> Future:
+    def update(self, name: str, params: dict[str, Any] | Future, new_rows: Rows, earlier: Future) -> Future:
         return self._fit_on(new_rows, name, params, earlier)
 
     def fit_first(self, name: str, params: Any, rows: int) -> Future:
@@ -92,6 +94,8 @@ class Teacher:
 
     def _fit_on(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
         algorithm, limit = ALGORITHMS[name], self.most_rows(name)
+        if algorithm.past_one_block == "together":
+            return self._fit_together(rows, name, params, earlier)
         if self._fits_in(rows, limit):
             return self.fit_batch(name, params, self.batch)
         if algorithm.past_one_block == "sample":
@@ -108,6 +112,33 @@ class Teacher:
         fits += [self.fit_batch(name, params, block, start, count) for block in blocks]
         return submit(self.client, f"merge {name}", merge_fits, name, fits)
 
+    def _fit_together(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
+        """Waits for the fit."""
+        start, task, limit = partial(submit, self.client, priority=9), self.task, self.most_rows(name)
+        began = time.perf_counter()
+        if self._fits_in(rows, limit):
+            tables, blocks = [self.table], [start("encode", attrgetter("x"), self.batch)]
+        else:
+            tables = [start("load rows", load_table, task, own) for own in rows.blocks(min(limit, rows_at_once(task)))]
+            blocks = [start("encode", _encoded, table, self.encoder) for table in tables]
+        sizes = self.client.gather([start("count", len, block) for block in blocks])
+        tables, blocks = ([own for own, size in zip(each, sizes, strict=True) if size] for each in (tables, blocks))
+        spread = Spread(
+            self.client,
+            start,
+            blocks,
+            list(filter(None, sizes)),
+            lambda: [start("groups", groups_of, table, task.contract) for table in tables],
+            task.contract.seed,
+            params.result() if isinstance(params, Future) else params,
+            earlier and earlier.result().fitted,
+        )
+        return start(f"fit {name}", Fit, *ALGORITHMS[name].fit(spread), sum(sizes), time.perf_counter() - began)
+
+
+def _encoded(table: Any, encoder: Encoder) -> Any:
+    return encoder.encode(table)
+
 
 def prepare_teacher(
     client: Client, task: Task, rows: Rows, counts: pd.DataFrame, check: Rows | None, encoder: Future | None = None
@@ -118,7 +149,7 @@ def prepare_teacher(
     batch = submit(client, "encode", encode, task, table, encoder, True, priority=10)
     teacher = Teacher(client, task, rows, counts, encoder, 0, table, batch)
     if check:
-        teacher.check_table = submit(client, "load rows", load_table, task, check, priority=10)
+        teacher.check_table = submit(client, "load rows", load_held_out, task, check, priority=10)
         teacher.check = submit(client, "encode", encode, task, teacher.check_table, encoder, False, priority=10)
     return teacher
 

@@ -29,8 +29,8 @@ Change = Callable[[Encoded], Encoded]
 
 def main_columns(task: Task, batch: Batch) -> list[str]:
     """Every feature; of very many, those that a few quick trees use most."""
-    if len(task.contract.features) <= MOST_COLUMNS or not task.contract.target:
-        return list(task.contract.features)[:MOST_COLUMNS]
+    if len(task.contract.features) <= MOST_COLUMNS or not task.predicted:
+        return list(task.contract.features)
     terms = batch.x.tree_terms()
     batch = batch[: max(1000, min(10_000, _MOST_CELLS // max(len(terms), 1)))]
     params = {"objective": "regression", "max_bin": 15, "num_leaves": 15, "learning_rate": 0.2}
@@ -88,11 +88,20 @@ def _balanced(truth: Truth, classes: int, most: int) -> tuple[np.ndarray, Truth]
     return rows, replace(truth[rows], weight=truth.weight[rows] / rates[rows])
 
 
+def _speed_alone(fit: Fit, check: Batch) -> dict[str, Any]:
+    x, began = check.x[:_ROWS_FOR_ROBUSTNESS], time.process_time()
+    fit.fitted.margins(x)
+    seconds = (time.process_time() - began) / len(x)
+    return {"score_seconds_per_million": seconds * 1e6, "robustness": {}, "importance": [], "importance_rows": 0}
+
+
 def probe(
     task: Task, fits: list[Fit], checks: list[Batch], holdout: Holdout, head: Head, columns: list[str], is_winner: bool
 ) -> dict[str, Any]:
     """Speed of scoring, robustness and permutation importance; for the winner also the columns it could do without."""
-    random = np.random.default_rng(task.contract.seed)
+    if not task.is_probed:
+        return _speed_alone(fits[0], checks[0])
+    random, columns = np.random.default_rng(task.contract.seed), columns[:MOST_COLUMNS]
     width = checks[0].x.numbers.shape[1] + checks[0].x.codes.shape[1] + task.classes
 
     def bench(rows: int, changes: int) -> _Bench:

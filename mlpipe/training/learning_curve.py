@@ -22,7 +22,7 @@ def learning_curve(contest: Contest, winner: Candidate) -> Future:
     """A blend is stood for by its heaviest member. The last point is the fit that was already made."""
     client, task = contest.client, contest.task
     name = max(winner.members, key=winner.members.__getitem__)
-    params, full = task.contract.parameters.get(name, {}), contest.candidates[name]
+    params, full = task.params(name), contest.candidates[name]
     teacher = contest.teachers[0]
     most = min(teacher.rows.count, teacher.most_rows(name), contest.course.rows_at_once, _MOST_ROWS)
     sizes = [int(share * most) for share in _SHARES if share * most >= _FEWEST_ROWS]

@@ -29,31 +29,28 @@ class Packager:
         files = list(dataset.intake.accepted_by_file())
         self._origin = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
 
-    def model(self, candidate: Candidate) -> Future:
+    def model(self, candidate: Candidate, fit: Future) -> Future:
         contest, origin = self.contest, self._origin | {"algorithms": list(candidate.members)}
-        pieces = (contest.last_teacher.encoder, candidate.final, candidate.assessment.head, candidate.membership)
+        pieces = (contest.last_teacher.encoder, fit, candidate.assessment.head, candidate.membership)
         by_group = candidate.repair_of is not None and candidate.membership is None
         context = (by_group, self.main_columns, origin, self._profile)
-        return submit(
-            contest.client, "package", _model, contest.task.contract, candidate.name, *pieces, *context, priority=5
-        )
+        return submit(contest.client, "package", _model, contest.task, candidate.name, *pieces, *context, priority=5)
 
 
 def misfit(champion: Model, task: Task, split: Split) -> str | None:
     """Why this model can no longer stand under the contract, if that is so."""
     contract, origin = task.contract, champion.origin
-    kinds = {name: column.type for name, column in contract.features.items()}
-    gone = [
-        name
-        for name, kind in champion.encoder.types.items()
-        if kinds.get(name, "").replace("integer", "number") != kind.replace("integer", "number")
-    ]
+    gone = champion.columns_lacking(contract.features)
     repair = (
         "group_thresholds" if champion.group_rules else "plug_in" if champion.membership else contract.fairness.repair
     )
     faults = {
-        "the target, its classes or the operating point have changed": origin["terms"] != _terms(task),
+        "the task, the target, its classes or the settings that define its answers have changed": origin["terms"]
+        != _terms(task),
         f"it uses {', '.join(gone[:3])}, which the contract no longer offers in that form": gone,
+        "it counts only the earlier rows, and having learned from them all it cannot be compared on any": (
+            task.publishes_all_rows
+        ),
         "the contract no longer lists its algorithm": not set(origin["algorithms"]) <= set(task.candidates),
         "the contract no longer allows its repair": repair != contract.fairness.repair
         or any(rule not in _group_rules(contract) for rule in champion.group_rules),
@@ -73,7 +70,7 @@ def _group_rules(contract: Contract) -> list[dict[str, Any]]:
 
 
 def _model(
-    contract: Contract,
+    task: Task,
     name: str,
     encoder: Encoder,
     fit: Fit,
@@ -84,12 +81,12 @@ def _model(
     origin: dict[str, Any],
     profile: dict[str, Any],
 ) -> Model:
+    contract = task.contract
     rules = _group_rules(contract) if by_group else []
     inputs = {name: column.model_dump(exclude_defaults=True) for name, column in contract.features.items()}
     for rule in rules:
         column = contract.all_columns[rule["column"]].model_dump(exclude_defaults=True)
         inputs[rule["column"]] = {"max_missing": 1.0} | column | {"required": True}
     reading = contract.reading.model_dump(exclude_defaults=True)
-    return Model(
-        name, inputs, reading, encoder, fit.fitted, head, membership, rules, columns, origin | {"profile": profile}
-    )
+    origin = origin | {"profile": profile}
+    return task.package(Model(name, inputs, reading, encoder, fit.fitted, head, membership, rules, columns, origin))

@@ -10,7 +10,7 @@ from distributed import Future
 from mlpipe.algorithms.base import Batch
 from mlpipe.data.ingest import groups_of
 from mlpipe.futures import submit
-from mlpipe.tasks.base import Head, Task
+from mlpipe.tasks.base import Head, Supervised, Task
 from mlpipe.tasks.membership import Layout, Membership, fit_membership, plan_layout
 from mlpipe.training.assessment import Assessment, assess, with_rule
 from mlpipe.training.contest import Candidate, Contest
@@ -80,6 +80,6 @@ def _chances(models: list[Membership], checks: list[Batch]) -> np.ndarray:
     return np.vstack([model.predict(check.x.for_trees()) for model, check in zip(models, checks, strict=True)])
 
 
-def _tune(task: Task, margins: np.ndarray, holdout: Holdout, head: Head, hints: Any) -> list[Assessment]:
+def _tune(task: Supervised, margins: np.ndarray, holdout: Holdout, head: Head, hints: Any) -> list[Assessment]:
     rules = task.repair_rules(head.outcome(margins), hints, holdout.truth)
     return [assess(task, margins, holdout, with_rule(head, rule), hints) for rule in rules]

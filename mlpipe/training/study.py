@@ -41,8 +41,10 @@ class Study:
     entries: list[Entry]
     """The best first."""
     model: Future
-    """The chosen candidate's."""
-    curve: Future
+    """The chosen candidate's, as it is saved."""
+    tested: Future
+    """The same, unless that has learned from the test rows."""
+    curve: Future | None
 
     def as_finished(self) -> Iterator[tuple[dict[str, Any], bytes]]:
         """Each line with its saved model, as soon as it is ready."""
@@ -57,7 +59,7 @@ def start_study(contest: Contest, packager: Packager, choice: Choice, failed_bef
     """Returns at once, so that the cluster works while the driver confirms and logs."""
     client, task = contest.client, contest.task
     ranked = sorted(contest.candidates.values(), key=lambda own: -own.assessment.merit(task, task.metric_name))
-    models = {own.name: packager.model(own) for own in ranked}
+    models = {own.name: packager.model(own, own.published or own.final) for own in ranked}
 
     def start_probe(own: Candidate) -> Future:
         pieces = (own.fits, contest.checks, contest.holdout, own.assessment.head, packager.main_columns)
@@ -72,7 +74,7 @@ def start_study(contest: Contest, packager: Packager, choice: Choice, failed_bef
                     client,
                     "explain",
                     _about_fit,
-                    own.final,
+                    own.published or own.final,
                     contest.last_teacher.batch,
                     own.assessment.head,
                     priority=4,
@@ -83,7 +85,9 @@ def start_study(contest: Contest, packager: Packager, choice: Choice, failed_bef
         )
         for own in ranked
     ]
-    return Study(entries, models[choice.chosen.name], learning_curve(contest, choice.chosen))
+    chosen = choice.chosen
+    tested = packager.model(chosen, chosen.final) if chosen.published else models[chosen.name]
+    return Study(entries, models[chosen.name], tested, learning_curve(contest, chosen) if task.is_probed else None)
 
 
 def failed_lines(contest: Contest) -> list[dict[str, Any]]:
