@@ -86,7 +86,9 @@ def _new_index(x: np.ndarray, probes: int, seed: int) -> Any:
 def fit(lesson: Lesson) -> tuple[Neighbours, dict[str, Any]]:
     rows, start = lesson.rows, lesson.start
     x = np.ascontiguousarray(rows.x.for_distances())
-    count = int(np.clip(len(x) ** 0.5 / (2 if lesson.classes == 2 else 4), 5, 75))
+    # Uneven weights leave fewer rows that count, so more neighbours are needed.
+    unevenness = np.mean(rows.weight**2) / np.mean(rows.weight) ** 2
+    count = int(np.clip((len(x) * unevenness) ** 0.5 / (2 if lesson.classes == 2 else 4), 5, 75))
     params: dict[str, Any] = {"n_neighbors": count, "weights": "distance", "nprobe": 4} | lesson.params
     if params["weights"] not in ("distance", "uniform"):
         raise ValueError("weights must be distance or uniform")

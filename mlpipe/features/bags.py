@@ -16,6 +16,7 @@ _MOST_BUCKETS = 2**17
 _MOST_WEIGHTS = 2_000_000
 _TOPICS = 16
 _RIDGE = 1.5
+_STEPS = 10
 
 
 @stored
@@ -89,24 +90,29 @@ def fit_bag(
     bag = Bag(column, buckets, rarity, float(rows[buckets].sum() / max(len(outcomes), 1)), np.zeros(0))
     matrix = bag.weigh(counts)
     directions = _scores(matrix, outcomes, folds) if outcomes.shape[1] else _topics(matrix)
-    bag = replace(bag, directions=directions.astype(np.float32))
+    bag = replace(bag, directions=directions.astype(np.float32, "C"))
     return bag, bag.summarise(matrix, folds)
 
 
 def _scores(matrix: sparse.csr_array, outcomes: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Ridge regressions, so that the algorithms that need dense columns learn how far to trust the words."""
-    from sklearn.linear_model import Ridge
+    """Ridge regressions, from which the algorithms that need dense columns learn how far to trust the words.
 
-    weights = np.zeros((FOLDS + 1, matrix.shape[1], outcomes.shape[1]), np.float32)
-    for fold in range(FOLDS):
-        others = folds != fold
-        if (rows := matrix[others]).nnz:
-            # With no intercept, the folds' scores share one zero, and so do not give a fold's mean target away.
-            ridge = Ridge(_RIDGE, fit_intercept=False, solver="lsqr", tol=3e-3)
-            targets = outcomes[others] - outcomes[others].mean(axis=0)
-            weights[fold] = np.atleast_2d(ridge.fit(rows, targets.astype(np.float32)).coef_).T
-    weights[FOLDS] = weights[:FOLDS].mean(axis=0)
-    return weights
+    All folds and outcomes are solved as one system, so that each step reads the matrix once for all of them.
+    """
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    # The targets are centred and there is no intercept, which would give each fold's mean target away.
+    learns = np.repeat(folds[:, None] != np.arange(FOLDS), outcomes.shape[1], axis=1)
+    targets = np.tile(outcomes.astype(np.float32), FOLDS) * learns
+    targets -= learns * (targets.sum(axis=0) / np.maximum(learns.sum(axis=0), 1)).astype(np.float32)
+    sums = matrix.T @ targets
+
+    def normal_equations(flat: np.ndarray) -> np.ndarray:
+        return (matrix.T @ (matrix @ flat.reshape(sums.shape) * learns)).ravel() + _RIDGE * flat
+
+    system = LinearOperator((sums.size, sums.size), normal_equations, dtype=np.float32)
+    weights = cg(system, sums.ravel(), maxiter=_STEPS)[0].reshape(-1, FOLDS, outcomes.shape[1]).swapaxes(0, 1)
+    return np.concatenate([weights, weights.mean(axis=0, keepdims=True)])
 
 
 def _topics(matrix: sparse.csr_array) -> np.ndarray:
@@ -115,4 +121,4 @@ def _topics(matrix: sparse.csr_array) -> np.ndarray:
 
     if not matrix.nnz:
         return np.zeros((1, matrix.shape[1], 1))
-    return randomized_svd(matrix, min(_TOPICS, *matrix.shape), n_iter=3, random_state=0)[2].T[None].copy()
+    return randomized_svd(matrix, min(_TOPICS, *matrix.shape), n_iter=3, random_state=0)[2].T[None]

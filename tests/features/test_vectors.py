@@ -1,7 +1,11 @@
+from importlib.resources import files
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from lessons import learn_encoding, vectors
+
+from mlpipe.contract.load import parse_contract
 
 
 def encoded(matrix, missing=None):
@@ -25,3 +29,9 @@ def test_missing_vector_gets_one_flag():
 def test_vector_is_damaged_as_a_whole():
     gone = np.isnan(encoded(np.ones((200, 8))).with_gaps(0.5, np.random.default_rng(0)).numbers).sum(axis=1)
     assert set(gone) == {0, 8}
+
+
+@pytest.mark.parametrize(("name", "kinds"), [("digits", {"vector"}), ("messages", {"text", "items", "category"})])
+def test_example_contract_is_valid(name, kinds):
+    contract = parse_contract((files("mlpipe.data_contracts") / f"{name}.yaml").read_text(), name)
+    assert {column.type for column in contract.features.values()} == kinds
