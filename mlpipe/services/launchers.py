@@ -14,6 +14,9 @@ ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"), "1"
 )
 
+# A schedule makes tens of thousands of runs a year. Prefect drops each 90 days after it ends.
+LASTING_PREFECT = {"PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs"}
+
 SINGLE_RUN_PREFECT = {
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
@@ -46,7 +49,7 @@ def launch_prefect(home: Path, listener: socket.socket, *, lasting: bool = False
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url_of(listener),
     }
-    env |= {} if lasting else SINGLE_RUN_PREFECT
+    env |= LASTING_PREFECT if lasting else SINGLE_RUN_PREFECT
     options = {"lasting": lasting}
     log = home / "logs" / "prefect.log"
     return Child("the Prefect server", "mlpipe.flows.server", options, log=log, env=env, listener=listener, cwd=folder)

@@ -17,6 +17,11 @@ from mlpipe.state.project import Project
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # By default it goes on trying a server that is down for minutes.
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 # MLflow stores these as absolute paths.
 _PATH_COLUMNS = {
     "experiments": "artifact_location",
@@ -31,12 +36,11 @@ def has_store(project: Project) -> bool:
 
 
 def open_store(project: Project) -> "MlflowClient":
-    # By default it would go on trying a server that is down for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    for name, value in _SETTINGS.items():
+        os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 
-    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # It also raises every error that it logs.
     project.home.mkdir(exist_ok=True)
     # Processes that create one SQLite store at the same time crash.
     with FileLock(project.home / "mlflow.lock"), reaching_mlflow(project):
