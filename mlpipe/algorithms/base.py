@@ -83,7 +83,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Algorithm:
-    fit: Callable[[Any], tuple[Fitted, dict[str, Any]]]
+    fit: Callable[[Any], tuple[Any, dict[str, Any]]]
     """Takes a Lesson, or a Spread if it fits "together".
 
     Also returns the parameters it settled on, which repeat the fit where there are no rows to check on.

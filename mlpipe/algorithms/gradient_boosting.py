@@ -26,7 +26,7 @@ class Boosted:
         return None
 
 
-def _defaults(rows: int, width: int, classes: int) -> dict[str, Any]:
+def defaults_for(rows: int, width: int, classes: int) -> dict[str, Any]:
     """Few rows want small trees and small steps; many can afford neither the time nor the caution."""
 
     def by_size(*values: float) -> float:
@@ -49,7 +49,7 @@ def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
     x = rows.x.for_trees()
     center, scale = lesson.target_scale()
     asked = lightgbm_trees.main_names(lesson.params)
-    params = _defaults(len(x), x.shape[1], lesson.classes) | asked
+    params = defaults_for(len(x), x.shape[1], lesson.classes) | asked
     if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
         params.setdefault("bagging_freq", 1)
     stopping, check_rows = {}, None

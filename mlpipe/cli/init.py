@@ -8,12 +8,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of Parquet, CSV or TSV")
     parser.add_argument("--out", metavar="CONTRACT", required=True, help="the YAML file to write")
     parser.add_argument("--task", help="classification, regression, clustering, association, anomaly or decision")
-    parser.add_argument("--target", metavar="COL", help="the column to predict")
+    parser.add_argument(
+        "--target", metavar="COL", help="the column to predict; a decision's reward; labels of anomalies"
+    )
     parser.add_argument("--positive", metavar="VALUE", help="of two classes, the one that sensitivity is measured on")
     parser.add_argument("--group", metavar="COL", action="append", default=[], help="a column to audit by; repeatable")
     parser.add_argument("--ignore", metavar="COL", action="append", default=[], help="not a feature; repeatable")
     parser.add_argument("--id", metavar="COL", help="rows that share it stay on one side of every split")
     parser.add_argument("--time", metavar="COL", help="test on the latest rows")
+    parser.add_argument(
+        "--item", metavar="COL", help="association: an item, with the basket as --id, or a list of them"
+    )
+    parser.add_argument("--action", metavar="COL", help="decision: what was done")
+    parser.add_argument("--propensity", metavar="COL", help="decision: the probability with which it was done")
     parser.add_argument("--force", action="store_true", help="replace an existing contract")
     reading = parser.add_argument_group("settling what a text file leaves ambiguous")
     reading.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
@@ -38,6 +45,9 @@ def main(arguments: argparse.Namespace) -> int:
         ignore=arguments.ignore,
         id=arguments.id,
         time=arguments.time,
+        item=arguments.item,
+        action=arguments.action,
+        propensity=arguments.propensity,
         reading={key: value for key, value in vars(arguments).items() if key in Reading.model_fields and value},
         force=arguments.force,
     )

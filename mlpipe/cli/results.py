@@ -59,6 +59,8 @@ def _print_result(console: Console, result: Entry, contract: str) -> None:
         print_lines(
             console, "Failed", [f"{c['algorithm']}: {c['error']}" for c in result["candidates"] if "error" in c]
         )
+        learned = next(line for line in result["candidates"] if line["chosen"])["explanation"] or {}
+        print_lines(console, f"What {result['chosen']} learned", learned.get("summary", []))
         console.print(f"\n{result['chosen']}, on the test rows", style="bold")
         print_audit(console, result["audit"])
     if "quality" in result:

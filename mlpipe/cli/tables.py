@@ -9,13 +9,14 @@ from rich.table import Table
 from rich.text import Text
 
 from mlpipe.fairness.wording import needs_text
-from mlpipe.report import layout
+from mlpipe.report import averages, layout
 from mlpipe.report.layout import Entry, Section
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", "waived": "yellow", "not_audited": "yellow"}
 
 _MOST_GROUPS = 25
 _MOST_INTERSECTIONS = 5
+_MOST_AVERAGES = 6
 _MOST_LINES = 6
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -31,7 +32,10 @@ def plain(text: str, style: str = "") -> Text:
 
 def print_audit(console: Console, audit: Entry) -> None:
     """The group table, what failed or is unproven, and last the verdict. `audit` is from `Audit.to_dict()`."""
-    console.print(_group_table(audit))
+    if audit["kind"] in layout.HEADLINES:
+        console.print(_group_table(audit))
+    if view := averages.view_of(audit):
+        console.print(_averages_table(view))
     failures = [each["text"] + (f"; waived: {each['waiver']}" if each["waiver"] else "") for each in audit["failures"]]
     unproven = [f"{each['name']}: needs {needs_text(each['needs'])}" for each in audit["unproven"]]
     slices = [
@@ -59,6 +63,17 @@ def _group_table(audit: Entry) -> Table:
     table.add_row(*_cells(layout.with_weakest_class(audit["overall"]), audit["kind"]))
     for section in layout.sections(audit, _MOST_GROUPS, _MOST_INTERSECTIONS):
         _add_section(table, section, audit["kind"])
+    return table
+
+
+def _averages_table(view: Entry) -> Table:
+    shown = averages.table(view, _MOST_GROUPS, _MOST_AVERAGES)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
+    table.caption, table.caption_justify = averages.caption(view, shown), "left"
+    for place, title in enumerate(shown.head):
+        table.add_column(title, justify="right" if place else "left", overflow="fold")
+    for row in shown.rows:
+        table.add_row(*(plain(cell, STYLES.get(cell, "")) for cell in row))
     return table
 
 

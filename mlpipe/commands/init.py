@@ -41,13 +41,17 @@ def init(
     ignore: Iterable[str] = (),
     id: str | None = None,
     time: str | None = None,
+    item: str | None = None,
+    action: str | None = None,
+    propensity: str | None = None,
     reading: dict[str, Any] | None = None,
     force: bool = False,
 ) -> Initialised:
     """Write a contract for `data` to `out`. `reading` holds the keys of a contract's `reading` section."""
     path, location = Path(out).expanduser(), os.fspath(data)
     _check_destination(path, force)
-    request = Request(task, target, positive, _names(groups), _names(ignore), id, time, _reading(reading or {}))
+    named = {key: name for key, name in {"item": item, "action": action, "propensity": propensity}.items() if name}
+    request = Request(task, target, positive, _names(groups), _names(ignore), id, time, _reading(reading or {}), named)
     try:
         draft = draft_contract(location, request)
     except InputError as error:

@@ -62,12 +62,18 @@ def predict(
 
 def _scored(model: Model, files: list[DataFile], reading: Reading, explain: bool) -> Iterator[pa.Table]:
     schema = common_schema(files, reading) if len(files) > 1 else None
-    for file in [file for file in files if file.size] or files[:1]:
-        for table in (table for piece in plan_pieces(file, reading) for table in read_piece(piece, reading)):
+    files = [file for file in files if file.size] or files[:1]
+    model = model.for_batches(lambda: (table for file in files for table in _tables(file, reading)), reading)
+    for file in files:
+        for table in _tables(file, reading):
             with naming(file):
                 added = model.score(table, explain, reading)
             table = align(table, schema) if schema else table
             yield pa.table([*table.columns, *added.values()], [*_kept_names(table.column_names, list(added)), *added])
+
+
+def _tables(file: DataFile, reading: Reading) -> Iterator[pa.Table]:
+    return (table for piece in plan_pieces(file, reading) for table in read_piece(piece, reading))
 
 
 def _kept_names(names: list[Any], added: list[str]) -> list[Any]:

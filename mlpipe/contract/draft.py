@@ -1,7 +1,7 @@
 """Draft a contract from data: every decision, with its reason."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,9 @@ from mlpipe.contract.columns import Reading
 from mlpipe.contract.infer import Drafted, infer_type
 from mlpipe.contract.leaks import find_leak
 from mlpipe.contract.roles import draft_group, draft_time, is_likely_group, why_useless
-from mlpipe.contract.sample import Sample, take_sample, whole_column
+from mlpipe.contract.sample import Sample, first_rows, take_sample, whole_columns
 from mlpipe.contract.target import FEWEST_ROWS, TASKS, draft_amount, draft_classes, infer_task, labelled_rows
+from mlpipe.contract.task_sections import Section
 from mlpipe.data.headers import match_headers
 from mlpipe.errors import FileError, InputError, listed, nearest
 from mlpipe.settings import Scalar
@@ -29,6 +30,8 @@ class Request:
     id: str | None = None
     time: str | None = None
     reading: Reading = field(default_factory=Reading)
+    named: dict[str, str] = field(default_factory=dict)
+    """The item, action or propensity column, by option."""
 
 
 @dataclass
@@ -55,11 +58,16 @@ def draft_contract(location: str, request: Request) -> Draft:
     draft = Draft(request.reading, notes=_about(sample))
     _draft_types(draft, sample, request)
     _draft_task(draft, request, None if sample.is_whole else location)
-    _draft_roles(draft, request)
     taken = {request.target, request.id, request.time, *request.groups, *request.ignore}
+    section = _draft_section(draft, request, taken, location)
+    _draft_roles(draft, replace(request, id=request.id or section.id))
+    if section.settings:
+        draft.settings[draft.settings["task"]], draft.reasons[draft.settings["task"]] = section.settings, section.reason
+    taken |= set(section.taken)
     for column in (column for name, column in draft.columns.items() if name not in taken):
         _draft_feature(draft, column, sample)
-    if not any(name not in taken and "feature" not in column.settings for name, column in draft.columns.items()):
+    left = (name not in taken and "feature" not in column.settings for name, column in draft.columns.items())
+    if not (any(left) or "item" in section.settings):
         draft.notes.append("No column is left to learn from. Set feature: true on one, or add columns to the data.")
     return draft
 
@@ -70,6 +78,9 @@ def _check_task(request: Request) -> None:
     needs = TASKS[request.task or "classification"]
     if request.target is not None and not needs.target:
         raise InputError(f"{request.task} has no target. Leave out --target; --ignore keeps a column out of it.")
+    for option in request.named.keys() - needs.options:
+        task = next(name for name, own in TASKS.items() if option in own.options)
+        raise InputError(f"--{option} is for --task {task}. Leave it out, or give that task.")
     if request.positive is not None and (needs.target != "label" or request.target is None):
         raise InputError("--positive names one of a target's two classes. Leave it out, or give such a --target.")
 
@@ -87,15 +98,16 @@ def _with_exact_names(request: Request, headers: list[str]) -> Request:
     groups, ignore = (tuple(dict.fromkeys(map(exact, names))) for names in (request.groups, request.ignore))
     # A group is no feature anyway, so ignoring it as well is no conflict.
     ignore = tuple(name for name in ignore if name not in (*groups, id_, time))
-    _refuse_two_jobs([target, id_, time, *groups, *ignore])
-    return Request(request.task, target, request.positive, groups, ignore, id_, time, request.reading)
+    named = {option: exact(name) for option, name in request.named.items()}
+    _refuse_two_jobs([target, id_, time, *groups, *ignore, *named.values()])
+    return Request(request.task, target, request.positive, groups, ignore, id_, time, request.reading, named)
 
 
 def _refuse_two_jobs(names: Iterable[str | None]) -> None:
     seen = set()
     for name in names:
         if name is not None and name in seen:
-            raise InputError(f"{name!r} is named for two of --target, --id, --time, --group and --ignore. Choose one.")
+            raise InputError(f"{name!r} is named for two of --target, --id, --time, --group and the like. Choose one.")
         seen.add(name)
 
 
@@ -135,13 +147,25 @@ def _draft_task(draft: Draft, request: Request, unsampled: str | None) -> None:
         rules.bound(target)
         target.remarks.insert(0, "the target")
     else:
-        all_rows = partial(whole_column, unsampled, request.reading, target.name) if unsampled else None
+        all_rows = partial(whole_columns, unsampled, request.reading, [target.name]) if unsampled else None
         target.remarks.clear()
-        positive, reason = draft_classes(target, request.positive, all_rows)
+        positive, reason = draft_classes(target, request.positive, all_rows, TASKS[task].seeks_the_rare)
         if positive is not None:
             draft.settings["positive"], draft.reasons["positive"] = positive, reason
     if target.cells.null_count:
-        target.remarks.append(f"{target.cells.null_count:,} rows without it are set aside")
+        fate = "set aside" if TASKS[task].needs_target else "learned from, and left out of the audit"
+        target.remarks.append(f"{target.cells.null_count:,} rows without it are {fate}")
+
+
+def _draft_section(draft: Draft, request: Request, taken: set[str | None], location: str) -> Section:
+    make = TASKS[draft.settings["task"]].section
+    free = {name: column for name, column in draft.columns.items() if name not in taken}
+    section = (
+        make(free, request.named, request.id, partial(first_rows, location, request.reading)) if make else Section()
+    )
+    if section.id:
+        draft.reasons["id"] = "a guess: the basket. Name another with --id"
+    return section
 
 
 def _draft_roles(draft: Draft, request: Request) -> None:
@@ -170,7 +194,11 @@ def _draft_feature(draft: Draft, column: Drafted, sample: Sample) -> None:
         column.remarks.clear()
         column.switch_off(reason)
         return
-    if "target" in draft.settings and TASKS[draft.settings["task"]].finds_leaks:
+    needs = TASKS[draft.settings["task"]]
+    if needs.measures_distance and column.type == "datetime":
+        column.switch_off("a date would set every later row apart")
+        return
+    if needs.finds_leaks:
         target = draft.columns[draft.settings["target"]]
         known = labelled_rows(target)
         finding = find_leak(column.cells.filter(known), target.cells.filter(known), target.type == "label")
@@ -180,7 +208,8 @@ def _draft_feature(draft: Draft, column: Drafted, sample: Sample) -> None:
         column.remarks += [finding.reason] if finding else []
     if is_likely_group(column):
         draft.likely_groups.append(draft_group(Drafted(column.name, column.raw, column.reading, dict(column.settings))))
-    elif column.name not in sample.partition_keys:
+    elif column.name not in sample.partition_keys and not needs.seeks_the_rare:
         rules.close(column)
-    rules.bound(column)
+    if not needs.seeks_the_rare:
+        rules.bound(column)
     rules.require(column)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from mlpipe.contract.draft import Draft
+from mlpipe.contract.target import TASKS
 
 _KEY_ORDER = ("type", "size", "format", "minimum", "maximum", "values", "missing_values", "required", "max_missing")
 _PLAIN = re.compile(r"[^\W\d][\w./-]*( [\w./-]+)*")
@@ -30,7 +31,10 @@ def render(draft: Draft, name: str, data: str) -> str:
 def decisions(draft: Draft) -> list[str]:
     """What was decided and why, one line each."""
     lines = [*draft.notes]
-    lines += [_explained(f"{key}: {value}", draft.reasons.get(key, "")) for key, value in draft.settings.items()]
+    lines += [
+        _explained(f"{key}: {flow(value) if isinstance(value, dict) else value}", draft.reasons.get(key, ""))
+        for key, value in draft.settings.items()
+    ]
     for name, column in draft.columns.items():
         state = ", not a feature" if column.settings.get("feature") is False else ""
         lines.append(_explained(f"  {name}: {column.type}{state}", "; ".join(column.remarks)))
@@ -96,11 +100,12 @@ def _columns(draft: Draft) -> list[str]:
 
 
 def _fairness(draft: Draft) -> list[str]:
-    lines = ["fairness:", "  groups:  # each is audited, and a model that fails one is not promoted"]
+    has_truth = "target" in draft.settings
+    purpose = "audited, and a model that fails one is not promoted" if has_truth else "shown on its own"
+    lines = ["fairness:", f"  groups:  # each is {purpose}"]
     lines += [f"    - {flow(group)}" for group in draft.groups]
     if not draft.groups:
         lines[1] = "  groups: []  # nothing is audited until a group is named; to list some below, remove the []"
     lines += [f"    # - {flow(group)}" for group in draft.likely_groups]
-    if draft.settings["task"] == "regression":
-        return [*lines, "  max_bias: 0.25  # how far a group's mean error may differ, in standard deviations"]
-    return [*lines, "  max_gap: 0.10  # how far a group's sensitivity or specificity may fall short"]
+    limit = TASKS[draft.settings["task"]].limit
+    return [*lines, f"  {limit}"] if limit and has_truth else lines

@@ -20,6 +20,7 @@ Item = TypeVar("Item")
 
 _KEPT_ROWS, _KEPT_CELLS = 50_000, 2_000_000
 _READ_CELLS, _READ_CHARACTERS = 30_000_000, 60_000_000
+_FIRST_ROWS = 500_000
 _MOST_FILES, _FEWEST_PIECES = 200, 6
 
 
@@ -49,12 +50,20 @@ def take_sample(location: str, reading: Reading) -> Sample:
     return Sample(_joined(tables), round(rows * len(files) / len(chosen)), keys, skipped)
 
 
-def whole_column(location: str, reading: Reading, name: str) -> Iterator[pa.Table]:
-    """Every row of one column, from the files that can be used."""
+def first_rows(location: str, reading: Reading, names: list[str]) -> Iterator[pa.Table]:
+    rows = 0
+    for table in whole_columns(location, reading, names):
+        yield table[: _FIRST_ROWS - rows]
+        if (rows := rows + len(table)) >= _FIRST_ROWS:
+            return
+
+
+def whole_columns(location: str, reading: Reading, names: list[str]) -> Iterator[pa.Table]:
+    """Every row of these columns, from the files that can be used."""
     for file in data_files(location):
         for piece in _pieces(file, reading, []):
             try:
-                yield from read_piece(piece, reading, [name])
+                yield from read_piece(piece, reading, names)
             except FileError:
                 break
 

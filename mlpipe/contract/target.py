@@ -12,6 +12,13 @@ import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Column
 from mlpipe.contract.infer import Drafted
+from mlpipe.contract.task_sections import (
+    Section,
+    anomaly_section,
+    association_section,
+    clustering_section,
+    decision_section,
+)
 from mlpipe.data.cast import conform
 from mlpipe.data.cells import BLANKS, plain
 from mlpipe.data.labels import label_key, label_spellings
@@ -32,15 +39,28 @@ class TaskNeeds:
     """The type of the target, if the task can have one."""
     needs_target: bool = False
     finds_leaks: bool = False
+    section: Callable[..., Section] | None = None
+    options: tuple[str, ...] = ()
+    """The columns that its section can be told outright."""
+    measures_distance: bool = False
+    """A date would make every later row look different."""
+    seeks_the_rare: bool = False
+    """Odd values are what it is for, so no rule sets them aside, and the rarer label is the positive one."""
+    limit: str | None = None
+    """The line under `fairness` that says how far a group may fall short."""
+
+
+_MAX_GAP = "max_gap: 0.10  # how far a group's sensitivity or specificity may fall short"
+_MAX_BIAS = "max_bias: 0.25  # how far a group's mean error may differ, in standard deviations"
 
 
 TASKS = {
-    "classification": TaskNeeds("label", needs_target=True, finds_leaks=True),
-    "regression": TaskNeeds("number", needs_target=True, finds_leaks=True),
-    "clustering": TaskNeeds(None),
-    "association": TaskNeeds(None),
-    "anomaly": TaskNeeds("label", finds_leaks=True),
-    "decision": TaskNeeds("number", needs_target=True),
+    "classification": TaskNeeds("label", needs_target=True, finds_leaks=True, limit=_MAX_GAP),
+    "regression": TaskNeeds("number", needs_target=True, finds_leaks=True, limit=_MAX_BIAS),
+    "clustering": TaskNeeds(None, section=clustering_section, measures_distance=True),
+    "association": TaskNeeds(None, section=association_section, options=("item",)),
+    "anomaly": TaskNeeds("label", section=anomaly_section, measures_distance=True, seeks_the_rare=True, limit=_MAX_GAP),
+    "decision": TaskNeeds("number", needs_target=True, section=decision_section, options=("action", "propensity")),
 }
 
 
@@ -69,7 +89,7 @@ def draft_amount(target: Drafted) -> None:
 
 
 def draft_classes(
-    target: Drafted, positive: Scalar | None, all_rows: Callable[[], Iterable[pa.Table]] | None
+    target: Drafted, positive: Scalar | None, all_rows: Callable[[], Iterable[pa.Table]] | None, is_rare: bool
 ) -> tuple[Scalar | None, str]:
     """The positive class and the reason for it. `all_rows` gives the whole target column, if the sample is not that."""
     if target.type in ("vector", "items"):
@@ -89,10 +109,14 @@ def draft_classes(
         _keep_two(target, counts, spellings, positive)
     _need_class_rows(target, counts, spellings)
     target.remarks.insert(0, "the target: " + listed((f"{spellings[k]} ({n:,})" for k, n in counts.most_common()), 4))
+    if len(counts) > 2 and is_rare:
+        raise InputError(
+            f"{target.name!r} has {len(counts)} labels, and an audit needs two. Merge them, or leave --target out."
+        )
     if len(counts) > 2:
         return None, ""
     target.retype(**target.settings, values=[spellings[key] for key in sorted(counts)])
-    key, reason = (label_key(positive), "") if positive is not None else _guess_positive(counts)
+    key, reason = (label_key(positive), "") if positive is not None else _guess_positive(counts, is_rare)
     return spellings[str(key)], reason
 
 
@@ -180,9 +204,9 @@ def _need_class_rows(target: Drafted, counts: Counter[str], spellings: dict[str,
         target.remarks.append(f"{problem}; add rows, or merge classes")
 
 
-def _guess_positive(counts: Counter[str]) -> tuple[str, str]:
+def _guess_positive(counts: Counter[str], is_rare: bool) -> tuple[str, str]:
     rarer, commoner = sorted(counts, key=lambda key: (counts[key], key))
-    if not (rarer.isdigit() and commoner.isdigit() and "0" not in counts):  # 1 and 2 say nothing
+    if not is_rare and not (rarer.isdigit() and commoner.isdigit() and "0" not in counts):  # 1 and 2 say nothing
         for key, other in ((rarer, commoner), (commoner, rarer)):
             if _YES_LIKE.fullmatch(key) or _NO_LIKE.fullmatch(other):
                 return key, "a guess: the class that reads as yes. Sensitivity is measured on it, so check it"

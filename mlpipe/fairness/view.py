@@ -26,19 +26,14 @@ class GroupView:
     extras: Entry = field(default_factory=dict)
 
     def to_dict(self) -> Entry:
+        keys = ("verdict", "clears", "sentence", "failures", "unproven", "weak_slices")
+        return {key: getattr(self, key) for key in keys} | {"notes": []} | self.table() | self.extras
+
+    def table(self) -> Entry:
         groups = [group for rule in self.policy.groups for group in self.averages.groups_of(rule.column)]
-        return {
-            **{key: getattr(self, key) for key in ("verdict", "clears", "sentence", "failures", "unproven")},
-            "kind": "averages",
-            "measures": [
-                {"key": own.key, "title": own.title, "is_share": own.is_share} for own in self.averages.measures
-            ],
-            "overall": self._entry(()),
-            "groups": [self._entry(group) for group in groups],
-            "weak_slices": self.weak_slices,
-            "notes": [],
-            **self.extras,
-        }
+        measures = [{"key": own.key, "title": own.title, "is_share": own.is_share} for own in self.averages.measures]
+        entries = {"overall": self._entry(()), "groups": [self._entry(group) for group in groups]}
+        return {"kind": "averages", "measures": measures, **entries}
 
     def _entry(self, group: Group) -> Entry:
         entry = {"where": where_of(group), "name": group_name(where_of(group)), "n": self.averages.rows(group)}

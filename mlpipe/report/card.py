@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from mlpipe.errors import listed
 from mlpipe.fairness.groups import group_name
 from mlpipe.fairness.wording import needs_text
-from mlpipe.report import layout, story
+from mlpipe.report import averages, layout, story
 from mlpipe.report.blocks import Block, Bullets, Heading, Table, Text, capped
 from mlpipe.report.layout import Entry, capital, spoken, with_interval
 
 _MOST_NAMES, _MOST_GROUPS, _MOST_INTERSECTIONS = 30, 30, 10
+_TARGET_IS = {"anomaly": "It is audited by {}, and does not learn from it.", "decision": "It acts to raise {}."}
 
 
 def model_card(result: Entry) -> list[Block]:
@@ -41,7 +42,11 @@ def _status(result: Entry) -> Iterator[Block]:
 def _use(result: Entry) -> Iterator[Block]:
     contract = result["contract"]
     yield Text(contract["intended_use"].strip() or "Not stated. Write it in the contract, as intended_use.")
-    target = "" if contract["target"] is None else f" It predicts {contract['target']}."
+    target = (
+        ""
+        if contract["target"] is None
+        else " " + _TARGET_IS.get(contract["task"], "It predicts {}.").format(contract["target"])
+    )
     positive = "" if contract["positive"] is None else f" The positive class is {contract['positive']}."
     yield Text(f"The task is {contract['task']}.{target}{positive}")
 
@@ -86,6 +91,11 @@ def _threshold(result: Entry) -> Iterator[Block]:
             f"A row is called {decision['positive']} when its calibrated probability is {decision['threshold']:.4g} or "
             f"more. This was chosen on {story.chosen_on(result)}, for {aim}.{repair} The test rows had no part in it."
         )
+    elif "threshold" in decision:
+        yield Text(
+            f"A row is flagged when its score is above {decision['threshold']:.4g}. This was set on "
+            f"{story.chosen_on(result)}, to flag the contract's alert budget. No label had a part in it."
+        )
     elif "classes" in decision:
         repair = ", after the repair's adjustment" if result.get("repair") else ""
         yield Text(f"There is no threshold: the prediction is the likeliest class{repair}.")
@@ -101,7 +111,10 @@ def _results(result: Entry) -> Iterator[Block]:
 def _groups(result: Entry) -> Iterator[Block]:
     audit = result["audit"]
     yield Text(audit["sentence"])
-    sections = layout.sections(audit, _MOST_GROUPS, _MOST_INTERSECTIONS)
+    if view := averages.view_of(audit):
+        table = averages.table(view, _MOST_GROUPS)
+        yield from (table, Text(f"On all test rows. {averages.caption(view, table)}".strip()))
+    sections = layout.sections(audit, _MOST_GROUPS, _MOST_INTERSECTIONS) if view is not audit else []
     if sections:
         measures = layout.HEADLINES[audit["kind"]]
         rows = [_group_row(group, audit["kind"]) for section in sections for group in section.groups]

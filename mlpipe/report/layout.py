@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 Entry = Mapping[str, Any]
 
-_WORST_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2}
+_WORST_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2, "not_audited": 2}
 _RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
 HEADLINES = {"binary": _RATES, "classes": _RATES, "errors": {"bias": "Mean error", "mae": "MAE", "rmse": "RMSE"}}
 """By kind of audit, the measures that its main table shows."""
 _SPOKEN = {"roc_auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "f1": "F1", "brier": "Brier score"}
-_SPOKEN |= {"svm": "SVM", "knn": "k-NN", "naive_bayes": "naive Bayes"}
+_SPOKEN |= {"svm": "SVM", "knn": "k-NN", "naive_bayes": "naive Bayes", "kmeans": "k-means"}
+_SPOKEN |= {"apriori": "Apriori", "gaussian_mixture": "Gaussian mixture", "planted_auc": "AUC on planted anomalies"}
 
 
 class Section(NamedTuple):

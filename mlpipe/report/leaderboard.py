@@ -19,6 +19,8 @@ def rows_note(result: Entry, line: Entry) -> str:
     offered = _rows_offered(result)
     if line["updated"]:
         return "updated"
+    if result["contract"]["task"] == "association":
+        return "every basket"
     if line["rows_used"] < offered:
         return "a sample"
     return "refitted" if line["rows_used"] > offered else ""
@@ -29,6 +31,7 @@ def rows_notes(result: Entry, lines: list[Entry]) -> list[str]:
     meanings = {
         "a sample": f"Learned from a sample of the {_rows_offered(result):,} rows",
         "updated": "Not fitted afresh, but an earlier run's fit updated with the new rows",
+        "every basket": "Mined again from every basket, after its figures were measured without the held-out ones",
         "refitted": "Fitted again after it was chosen, on the validation rows too",
     }
     names = {note: [spoken(own["algorithm"]) for own in lines if rows_note(result, own) == note] for note in meanings}

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mlpipe import __version__
 from mlpipe.errors import listed
 from mlpipe.fairness.wording import needs_text
-from mlpipe.report import layout, plots
+from mlpipe.report import averages, layout, plots
 
 
 def render(template: str, **values: Any) -> str:
@@ -39,7 +39,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(layout=layout, plots=plots, version=__version__)
+    environment.globals.update(averages=averages, layout=layout, plots=plots, version=__version__)
     environment.filters.update(
         amount=layout.amount, percent=layout.percent, capital=layout.capital, needs=needs_text, thousands="{:,}".format
     )

@@ -107,9 +107,13 @@ def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
     places: dict[str, Place] = {name: ("columns", name) for name in contract.columns}
     places |= {name: ("fairness", "groups", place) for place, name in enumerate(contract.group_columns)}
     places |= {name: (role,) for role, name in contract.roles.items()}
+    places |= {name: ("decision", role) for role, name in contract.logged.items()}
     name = next(iter(unseen))
     files = listed(source.file.name for source in snapshot.sources)
-    raise ContractError(places[name], f"no file has a column {name!r} (looked in {files}). {nearest(name, headers)}")
+    raise ContractError(
+        places.get(name, ("association", "item")),
+        f"no file has a column {name!r} (looked in {files}). {nearest(name, headers)}",
+    )
 
 
 def _check_positive(contract: Contract, snapshot: Snapshot) -> None:

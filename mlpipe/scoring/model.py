@@ -24,6 +24,7 @@ from mlpipe.scoring.problems import check_columns, problems
 from mlpipe.scoring.reasons import neighbours, reasons
 from mlpipe.tasks import blend as _blend  # noqa: F401
 from mlpipe.tasks import heads as _heads  # noqa: F401
+from mlpipe.tasks import other_heads as _other_heads  # noqa: F401
 from mlpipe.tasks.base import Head
 from mlpipe.tasks.membership import Membership
 from mlpipe.tasks.metrics import Outcome
@@ -110,6 +111,8 @@ def dump_model(model: Model) -> bytes:
 
 
 def load_model(data: bytes) -> Model:
+    from mlpipe.scoring import baskets  # noqa: F401  (a stored class that is built on Model)
+
     version, body = stored.loads(data)
     if version > FORMAT:
         raise InputError(f"this model was saved by a later mlpipe (format {version}). Upgrade mlpipe.")

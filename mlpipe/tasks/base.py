@@ -119,6 +119,10 @@ class Task(ABC):
     def candidates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.contract.algorithms or self.algorithms))
 
+    def head_start(self, algorithm: str) -> float:
+        """By how much of the metric another candidate must be better, to be chosen over this one."""
+        return 0.0
+
     def params(self, algorithm: str) -> dict[str, Any]:
         return self.contract.parameters.get(algorithm, {})
 

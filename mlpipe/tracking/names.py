@@ -7,7 +7,7 @@ from typing import Any
 from mlpipe.state.storage import digest
 
 MOST_GROUP_METRICS = 300
-_MEASURES = ("sensitivity", "specificity", "precision", "bias", "mae", "flag_rate", "value")
+_MEASURES = ("sensitivity", "specificity", "precision", "bias", "mae", "flag_rate", "hit_rate", "policy_value", "gain")
 _SIGNS = {"<": "lt", ">": "gt", "=": "eq", "+": "plus"}
 
 
@@ -23,7 +23,7 @@ def group_metrics(groups: list[dict[str, Any]], prefix: str = "") -> dict[str, f
     values = {
         (measure, names[path]): part[measure]["value"]
         for path, part in cases
-        for measure in _MEASURES
+        for measure in (*_MEASURES, *(key for key in part if key.startswith("cluster_")))
         if isinstance(part.get(measure), dict) and part[measure].get("value") is not None
     }
     worst = {

@@ -87,6 +87,7 @@ class Logbook:
             tags |= verdict_tags(result)
             metrics = {f"test_{name}": own["value"] for name, own in result["test"]["metrics"].items()}
             metrics |= group_metrics(result["audit"]["groups"], "test_")
+            metrics |= group_metrics(result["audit"].get("all_rows", {}).get("groups", []), "test_")
             lines = [{key: line.get(key) for key in _LEADERBOARD} | line["metrics"] for line in result["candidates"]]
             self._log_table(self.parent, "leaderboard.json", lines)
             self._log_table(self.parent, "test_groups.json", group_rows(result["audit"]["groups"]))

@@ -35,7 +35,7 @@ def cost_of(task: Task, best: Candidate, other: Candidate) -> float:
 
 def _choose(contest: Contest, failed_before: Failures) -> Choice:
     task, policy = contest.task, contest.task.contract.fairness
-    ranked = sorted(contest.candidates.values(), key=lambda own: -own.assessment.merit(task, task.metric_name))
+    ranked = contest.ranked()
     able = [candidate for candidate in ranked if not objections(task, candidate.assessment)]
     if not able:
         faults = " and ".join(objections(task, ranked[0].assessment))

@@ -67,6 +67,14 @@ class Contest:
     def checks(self) -> list[Future | None]:
         return [teacher.check for teacher in self.teachers]
 
+    def ranked(self) -> list[Candidate]:
+        """The best first."""
+        task = self.task
+        return sorted(
+            self.candidates.values(),
+            key=lambda own: -own.assessment.merit(task, task.metric_name) - task.head_start(own.name),
+        )
+
     def refit(self, candidate: Candidate) -> None:
         """Learn from the validation rows too, now that they have done their work."""
         teacher = self.last_teacher

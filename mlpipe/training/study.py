@@ -58,7 +58,7 @@ class Study:
 def start_study(contest: Contest, packager: Packager, choice: Choice, failed_before: Failures) -> Study:
     """Returns at once, so that the cluster works while the driver confirms and logs."""
     client, task = contest.client, contest.task
-    ranked = sorted(contest.candidates.values(), key=lambda own: -own.assessment.merit(task, task.metric_name))
+    ranked = contest.ranked()
     models = {own.name: packager.model(own, own.published or own.final) for own in ranked}
 
     def start_probe(own: Candidate) -> Future:

@@ -82,9 +82,10 @@ def test_tasks(draft, people):
     assert draft(people, target="age").contract.task == "regression"
     three = draft(people.assign(sick=[1, 2, 3] * 200), target="sick").contract
     assert (three.task, three.positive, three.columns["sick"].type) == ("classification", None, "label")
-    for task in ("clustering", "association", "anomaly"):
+    for task in ("clustering", "anomaly"):
         assert draft(people, task=task).contract.task == task
-    assert draft(people, task="decision", target="age").contract.columns["age"].type == "number"
+    log = people.assign(action=["a", "b"] * 300, propensity=0.5)
+    assert draft(log, task="decision", target="age").contract.columns["age"].type == "number"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,165 @@
+"""k-means by dask-ml over all rows, from centres that scikit-learn finds on a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mlpipe.algorithms.base import Algorithm, Spread, rows_within
+from mlpipe.errors import InputError
+from mlpipe.features.encoded import Encoded, Term
+from mlpipe.features.numbers import NumberScale
+from mlpipe.stored import stored
+
+_FURTHEST = 10
+"""In standard deviations. One wild value would otherwise get a cluster to itself."""
+_CELLS_TO_START_ON = 600_000
+_ROWS_TO_TRY_ON, _ROWS_FOR_SILHOUETTE = 5000, 2000
+_TRAITS, _SMALLEST_SHIFT, _SMALLEST_SHARE_SHIFT = 4, 0.4, 0.15
+_FEWEST_ROWS_TO_DESCRIBE = 5
+_WEAK_SILHOUETTE = 0.25
+
+
+@stored
+@dataclass(frozen=True)
+class Centres:
+    centres: np.ndarray
+    silhouettes: dict[int, float]
+    """By each k that was tried."""
+    sizes: np.ndarray
+    inertia: float
+
+    def margins(self, x: Encoded) -> np.ndarray:
+        """Minus the distance to each centre."""
+        return -np.sqrt(_squared_distances(points(x), self.centres))
+
+    def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
+        shares, terms = self.sizes / self.sizes.sum(), x.linear_terms()
+        overall = shares @ self.centres
+        clusters: list[dict[str, Any]] = [
+            {
+                "cluster": int(name),
+                "rows": int(rows),
+                "share": share,
+                "description": _describe(terms, own, overall, rows),
+            }
+            for name, rows, share, own in zip(outputs, self.sizes, shares.tolist(), self.centres, strict=True)
+        ]
+        clusters.sort(key=lambda own: own["cluster"])
+        lines = [f"Cluster {own['cluster']} ({own['share']:.0%} of rows): {own['description']}" for own in clusters]
+        return {
+            "kind": "clusters",
+            "summary": [self._about_k(), *lines],
+            "clusters": clusters,
+            "silhouettes": [{"k": k, "silhouette": value} for k, value in self.silhouettes.items()],
+            "inertia": self.inertia,
+        }
+
+    def _about_k(self) -> str:
+        k, tried = len(self.centres), self.silhouettes
+        how = "as the contract says" if len(tried) == 1 else f"the best of {min(tried)} to {max(tried)} by silhouette"
+        text = f"k is {k}, {how} (silhouette {tried[k]:.2f})."
+        if tried[k] < _WEAK_SILHOUETTE:
+            return f"{text} That is weak: the clusters divide the rows, but are not separate groups."
+        return text + " More clusters may fit better: raise clustering.max_k." * (len(tried) > 1 and k == max(tried))
+
+
+def points(x: Encoded) -> np.ndarray:
+    return np.clip(x.for_linear(), -_FURTHEST, _FURTHEST).astype(np.float64, order="C")
+
+
+def _squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    from scipy.spatial.distance import cdist
+
+    return cdist(rows, centres, "sqeuclidean")
+
+
+def _describe(terms: list[Term], centre: np.ndarray, overall: np.ndarray, rows: int) -> str:
+    """The ways in which a cluster's mean differs most from that of all rows."""
+    if rows < _FEWEST_ROWS_TO_DESCRIBE:
+        return "too few rows to describe"
+    smallest = np.array([_SMALLEST_SHIFT if term.kind == "number" else _SMALLEST_SHARE_SHIFT for term in terms])
+    strength = np.abs(centre - overall) / smallest
+    common = {term.source.column for term, own in zip(terms, centre, strict=True) if term.kind == "level" and own > 0.9}
+    telling = [
+        place
+        for place in np.argsort(-strength, kind="stable")
+        if strength[place] >= 1 and not (terms[place].source.column in common and centre[place] < overall[place])
+    ]
+    traits = [_trait(terms[place], centre[place], overall[place]) for place in telling[:_TRAITS]]
+    return "; ".join(traits) or "near the average in every column"
+
+
+def _trait(term: Term, own: float, overall: float) -> str:
+    if term.kind == "number" and isinstance(term.source, NumberScale):
+        digits = max(0, 2 - int(np.floor(np.log10(term.source.scale))))
+        mean, usual = (f"{term.source.original(value):,.{digits}f}" for value in (own, overall))
+        return f"{'high' if own > overall else 'low'} {term.name} (mean {mean}, against {usual} overall)"
+    how = "less often" if own < overall else "mostly" if own > 0.5 else "more often"
+    return f"{how} {term.name} ({own:.0%}, against {overall:.0%} overall)"
+
+
+def _on_sample(rows: np.ndarray, k: int, seed: int, starts: int) -> Any:
+    from sklearn.cluster import KMeans
+
+    return KMeans(k, n_init=starts, random_state=seed).fit(rows)
+
+
+def _silhouette(rows: np.ndarray, k: int, seed: int) -> float | None:
+    """None if the rows do not make k clusters."""
+    from sklearn.metrics import silhouette_score
+
+    labels = _on_sample(rows[:_ROWS_TO_TRY_ON], k, seed, 4).labels_ if k < len(rows) else []
+    if len(set(labels)) < k or len(set(labels[:_ROWS_FOR_SILHOUETTE])) < 2:
+        return None
+    return float(silhouette_score(rows[:_ROWS_FOR_SILHOUETTE], labels[:_ROWS_FOR_SILHOUETTE]))
+
+
+def _first_centres(rows: np.ndarray, tried: list[int], seed: int, *found: float | None) -> Centres:
+    """The largest cluster comes first."""
+    silhouettes = {k: value for k, value in zip(tried, found, strict=True) if value is not None}
+    if not silhouettes:
+        raise InputError(
+            f"too few rows differ to make {tried[0]} clusters. Add rows or features, or lower clustering.k."
+        )
+    k = max(silhouettes, key=silhouettes.__getitem__)
+    model = _on_sample(rows[: max(_ROWS_TO_TRY_ON, _CELLS_TO_START_ON // max(rows.shape[1], 2 * k))], k, seed, 10)
+    order = np.argsort(-np.bincount(model.labels_, minlength=k), kind="stable")
+    return Centres(model.cluster_centers_[order], silhouettes, np.zeros(0), 0.0)
+
+
+def _sizes_and_inertias(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    squares = _squared_distances(rows, centres)
+    return np.array([np.bincount(squares.argmin(1), own, len(centres)) for own in (None, squares.min(1))])
+
+
+def fit(spread: Spread) -> tuple[Centres, dict[str, Any]]:
+    blocks, k = spread.each("scale", points, spread.blocks), spread.params["k"]
+    starting = None
+    if not spread.start:
+        tried = [k] if k else list(range(2, spread.params["max_k"] + 1))
+        found = [spread.submit("try k", _silhouette, blocks[0], own, spread.seed) for own in tried]
+        starting = spread.submit("start k-means", _first_centres, blocks[0], tried, spread.seed, *found)
+    # These take seconds to import, which pass while the workers try each k.
+    import dask.array as da
+    from dask_ml.cluster import KMeans
+
+    start: Centres = starting.result() if starting else spread.start
+    k, width = start.centres.shape
+    with spread.client.as_current():
+        shapes = zip(blocks, spread.sizes, strict=True)
+        rows = da.concatenate([da.from_delayed(block, (size, width), np.float64) for block, size in shapes])
+        centres = KMeans(k, init=start.centres).fit(rows).cluster_centers_
+    sizes, inertias = spread.total("measure clusters", _sizes_and_inertias, blocks, centres)
+    return replace(start, centres=centres, sizes=sizes, inertia=float(inertias.sum())), {"k": k}
+
+
+KMEANS = Algorithm(
+    fit,
+    parameters=lambda classes: set(),
+    block_rows=rows_within(10e6, most=250_000),
+    past_one_block="together",
+    explanation="each cluster in words",
+    slowness=1,
+)

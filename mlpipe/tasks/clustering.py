@@ -1,0 +1,100 @@
+"""Clustering: dividing rows into groups of like ones."""
+
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from mlpipe.contract.model import Contract
+from mlpipe.fairness.averages import Averages, Measure, tally_averages
+from mlpipe.fairness.groups import group_name
+from mlpipe.fairness.policy import Policy
+from mlpipe.fairness.view import GroupView, where_of
+from mlpipe.tasks.base import Head, Task, refuse_keys
+from mlpipe.tasks.metrics import Measured, Metric, Outcome, Truth, mean
+from mlpipe.tasks.other_heads import Clusters
+
+_SMALLEST_OVERLAP = 0.1
+"""Of two clusters' rows together, the share that they must have in common to be called the same."""
+
+
+def _separation(truth: Truth, outcome: Outcome) -> Measured:
+    """The simplified silhouette: 1 for a row at its centre, and 0 for one halfway to the next."""
+    nearest, second = np.partition(-np.asarray(outcome.scores), 1, axis=1)[:, :2].T
+    return mean(1 - nearest / np.maximum(second, 1e-12), truth.weight)
+
+
+def _inertia(truth: Truth, outcome: Outcome) -> Measured:
+    return mean(np.asarray(outcome.scores).max(axis=1) ** 2, truth.weight)
+
+
+@dataclass(frozen=True)
+class Clustering(Task):
+    algorithms = ("kmeans",)
+    metrics = {"separation": Metric(_separation), "inertia_a_row": Metric(_inertia, -1, (0, np.inf))}  # noqa: RUF012
+    fallback_metric = "separation"
+    cross_validates = is_probed = False
+    follows_champion = True
+
+    @classmethod
+    def check(cls, contract: Contract) -> None:
+        refuse_keys(contract, "target", "positive")
+
+    @property
+    def extra_cells(self) -> int:
+        return self.contract.clustering.k or self.contract.clustering.max_k
+
+    def params(self, algorithm: str) -> dict[str, Any]:
+        return self.contract.clustering.model_dump()
+
+    def terms(self) -> list[Any]:
+        """Distances over other columns cannot be compared."""
+        return [self.contract.task, self.params("kmeans"), sorted(self.contract.features)]
+
+    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+        return Clusters(list(range(margins.shape[1])), margins.shape[1])
+
+    def follow(self, head: Head, margins: np.ndarray, champion: Any, its_margins: np.ndarray) -> Head:
+        """Numbers are handed on so that as many rows as possible keep theirs."""
+        from scipy.optimize import linear_sum_assignment
+
+        shared = np.zeros((margins.shape[1], its_margins.shape[1]))
+        np.add.at(shared, (margins.argmax(axis=1), its_margins.argmax(axis=1)), 1)
+        either = shared.sum(axis=0) + shared.sum(axis=1)[:, None] - shared
+        pairs = zip(*linear_sum_assignment(shared, maximize=True), strict=True)
+        kept = {
+            new: champion.numbers[old] for new, old in pairs if shared[new, old] >= _SMALLEST_OVERLAP * either[new, old]
+        }
+        fresh = count(champion.unused_from)
+        return Clusters([kept[place] if place in kept else next(fresh) for place in range(len(shared))], next(fresh))
+
+    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Averages:
+        numbered = sorted((int(number), place) for place, number in enumerate(head.outputs))
+        amounts = {Measure(f"cluster_{own}", f"Cluster {own}"): outcome.value == place for own, place in numbered}
+        return tally_averages(truth.groups, amounts, truth.ids)
+
+    def judge(self, tally: Averages, policy: Policy, **options: Any) -> GroupView:
+        sentence = "Not audited: a cluster is neither right nor wrong, so groups are shown, and do not block."
+        return GroupView(tally, policy, sentence, extras={"make_up": _make_up(tally, policy)})
+
+
+def _make_up(tally: Averages, policy: Policy) -> list[dict[str, Any]]:
+    """For each cluster, the share of its rows that each group has."""
+    groups = [group for rule in policy.groups for group in tally.groups_of(rule.column)]
+
+    def rows(group: Any, key: str) -> int:
+        return round(tally.estimate(group, key)[0] * tally.rows(group))
+
+    return [
+        {
+            "cluster": int(own.key.removeprefix("cluster_")),
+            "n": size,
+            "groups": [
+                {"where": where_of(group), "name": group_name(where_of(group)), "share": rows(group, own.key) / size}
+                for group in groups
+            ],
+        }
+        for own in tally.measures
+        if (size := rows((), own.key))
+    ]
