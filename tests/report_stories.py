@@ -1,15 +1,10 @@
 """Real runs, one for each way that a run can end."""
 
 import numpy as np
-from projects import CONTRACT, patients
+import pytest
+from projects import CONTRACT, patients, useless_for_women
 
 MARKUP = "<img src=x> [a](http://x.invalid) ![b](c) www.x.invalid me@x.invalid *d* `e` | f &amp; {{ 7 * 7 }} \"q'"
-
-
-def uneven(rows, seed=0):
-    """`marker` says next to nothing about women."""
-    frame = patients(rows, seed)
-    return frame.assign(marker=frame["marker"] - 2.3 * ((frame["sex"] == "female") & (frame["ill"] == "yes")))
 
 
 def repaired(folder):
@@ -34,18 +29,18 @@ def refused(folder):
 
 
 def blocked(folder):
-    return folder.add("first", uneven(1500)).run()
+    return folder.add("first", useless_for_women(1500)).run()
 
 
 def waiting(folder):
     waivers = [{"where": {"sex": sex}, "reason": "Agreed by the ethics board."} for sex in ("female", "male")]
     folder.contract(algorithms=["knn"], fairness={"groups": ["sex"], "waivers": waivers}, retrain={"approval": True})
-    return folder.add("first", uneven(1500)).run()
+    return folder.add("first", useless_for_women(1500)).run()
 
 
 def failing_champion(folder):
     folder.add("first", patients(1000)).run()
-    later = uneven(2500, seed=1)
+    later = useless_for_women(2500, seed=1)
     return folder.add("second", later.assign(noise=later["noise"] + 3)).run()
 
 
@@ -57,7 +52,7 @@ def ungrouped(folder):
 
 def marked_up(folder):
     """Every name and value that a user can choose holds markup. There are three classes."""
-    frame = uneven(1200)
+    frame = useless_for_women(1200)
     frame["ill"] = np.where(frame["site"] == "east", "maybe", frame["ill"])
     frame.loc[:20, "marker"] = 99
     for name in ("site", "sex", "ill"):
@@ -77,3 +72,8 @@ def marked_up(folder):
 
 
 STORIES = (repaired, refused, blocked, waiting, failing_champion, ungrouped, marked_up)
+
+
+def of(*stories):
+    """Gives a test the `story` and `result` fixtures of these stories alone."""
+    return pytest.mark.parametrize("story", stories, indirect=True)
