@@ -110,10 +110,10 @@ class Encoded:
         ]
         return replace(self, numbers=numbers, codes=codes, words=words)
 
-    def typical(self) -> Self:
-        """One row of mean numbers, commonest levels and no words."""
-        codes = [[FIRST_LEVEL if levels.names else MISSING for levels in self.categories]]
-        numbers = np.zeros((1, len(self.scales)), np.float32)
+    def typical(self, rank: int = 0) -> Self:
+        """One row with no words. Ranks 0, 1 and 2 have that commonest level, and the mean or a deviation off it."""
+        codes = [[FIRST_LEVEL + rank % len(levels.names) if levels.names else MISSING for levels in self.categories]]
+        numbers = np.array([[0 if scale.part else (0, -1, 1)[rank] for scale in self.scales]], np.float32)
         words = [sparse.csr_array((1, len(bag.buckets)), dtype=np.float32) for bag in self.bags]
         return replace(self, numbers=numbers, codes=np.array(codes, np.int32), folds=None, words=words)
 

@@ -28,13 +28,15 @@ _LONGEST_VALUE = 60
 def reasons(
     fitted: Fitted, head: Head, columns: list[str], table: pa.Table, x: Encoded, margins: np.ndarray, outcome: Outcome
 ) -> pa.Array:
-    """The columns that move the row's evidence most, against giving each its typical value."""
+    """The columns that move the row's evidence most, against the mean of giving each three typical values."""
     rows = np.arange(len(x))
     output = outcome.value if margins.shape[1] > 1 else 0
-    own, typical = head.evidence(margins)[rows, output], x.typical()
-    moves = np.array(
-        [own - head.evidence(fitted.margins(x.replaced([column], typical)))[rows, output] for column in columns]
-    )
+
+    def without(column: str) -> np.ndarray:
+        changed = [x.replaced([column], x.typical(rank)) for rank in range(3)]
+        return np.mean([head.evidence(fitted.margins(own))[rows, output] for own in changed], axis=0)
+
+    moves = head.evidence(margins)[rows, output] - np.array([without(column) for column in columns])
     sizes = np.abs(moves.round(9))
     if isinstance(fitted, NaiveBayes):  # Its words are always shown.
         sizes[np.isin(columns, [bag.column for bag in x.bags])] = np.inf
