@@ -103,6 +103,8 @@ class Algorithm:
     updates: bool = False
     """It can take in new rows without seeing the old ones again."""
     holds_rows: bool = False
+    is_narrow: bool = False
+    """It gives a category a column of effects, not one for each value, so its rows are narrower."""
     search_space: dict[str, list[Any]] = field(default_factory=dict)
 
 

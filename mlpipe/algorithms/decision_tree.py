@@ -90,7 +90,7 @@ def _conditions(term: Term, threshold: float, gaps_go_left: bool) -> list[str]:
     if np.isinf(threshold):
         return [f"{name} is present", f"{name} is missing"]
     gaps = [" or missing" if source.has_gaps and left == gaps_go_left else "" for left in (True, False)]
-    return [f"{name} {sign} {source.original(threshold):.5g}{gap}" for sign, gap in zip("≤>", gaps, strict=True)]
+    return [f"{name} {sign} {source.original(threshold):.7g}{gap}" for sign, gap in zip("≤>", gaps, strict=True)]
 
 
 def _estimator(classes: int) -> Any:
@@ -141,7 +141,8 @@ def _loss(tree: Tree, x: np.ndarray, check: Batch) -> float:
 DECISION_TREE = Algorithm(
     fit,
     parameters=lambda classes: parameters_of(_estimator(classes)),
-    block_rows=rows_within(8e6, most=60_000),
+    block_rows=rows_within(4e6, most=40_000),
+    is_narrow=True,
     past_one_block="sample",
     explanation="a drawn tree and its rules",
     slowness=1,

@@ -26,20 +26,26 @@ class Boosted:
         return None
 
 
-def defaults_for(rows: int, width: int, classes: int) -> dict[str, Any]:
-    """Few rows want small trees and small steps; many can afford neither the time nor the caution."""
+def defaults_for(rows: int, width: int, classes: int, rarest: float = np.inf) -> dict[str, Any]:
+    """Few rows want small trees and small steps; many can afford neither the time nor the caution.
+
+    Rows of one class teach little without those of the other, so the `rarest` class's count can set the size.
+    """
+    telling = max(1, min(rows, 10 * rarest))
 
     def by_size(*values: float) -> float:
-        return float(np.interp(np.log10(rows), [3, 4, 5, 6], values))
+        return float(np.interp(np.log10(telling), [3, 4, 5, 6], values))
+
+    pace = 1 if classes <= 2 else 1.5 if classes <= 10 else 4  # Each class has its own tree in every round.
 
     return {
-        "num_iterations": 2000 if classes <= 10 else 200,
-        "learning_rate": round(by_size(0.04, 0.06, 0.1, 0.15) * (1.5 if classes > 2 else 1), 3),
+        "num_iterations": 2000 if classes <= 10 else 60,
+        "learning_rate": round(by_size(0.04, 0.06, 0.1, 0.15) * pace, 3),
         "num_leaves": int(by_size(6, 12, 31, 96)),
-        "min_data_in_leaf": int(min(by_size(10, 15, 40, 100), max(rows // 20, 2))),
+        "min_data_in_leaf": int(min(by_size(10, 15, 40, 100) * rows / telling, max(rows // 20, 2))),
         "lambda_l2": round(by_size(1, 3, 10, 20), 1),
         "feature_fraction": round(min(0.6, 6 / width**0.5), 3) if width > 4 else 1.0,
-        "max_bin": 127 if width <= 200 else 31,
+        "max_bin": 31 if width > 200 else 127 if rows < 50_000 and classes <= 10 else 63,
         "max_delta_step": 5.0 if classes else 0.0,
     }
 
@@ -49,12 +55,15 @@ def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
     x = rows.x.for_trees()
     center, scale = lesson.target_scale()
     asked = lightgbm_trees.main_names(lesson.params)
-    params = defaults_for(len(x), x.shape[1], lesson.classes) | asked
+    rarest = np.bincount(rows.y).min() if lesson.classes == 2 else np.inf
+    params = defaults_for(len(x), x.shape[1], lesson.classes, rarest) | asked
     if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
         params.setdefault("bagging_freq", 1)
-    stopping, check_rows = {}, None
+    stopping: dict[str, float] = {}
+    check_rows = None
     if check is not None and "num_iterations" not in asked:
-        stopping = {"early_stopping_round": max(10, int(2 / params["learning_rate"])), "early_stopping_min_delta": 1e-5}
+        stopping = {"early_stopping_round": max(5, int(1.5 / params["learning_rate"]))}
+        stopping["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest / len(x))
         check_rows = (check.x.for_trees(), (check.y - center) / scale, check.weight)
     setup: dict[str, Any] = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | stopping | params
     rounds = setup.pop("num_iterations")
@@ -66,6 +75,7 @@ GRADIENT_BOOSTING = Algorithm(
     fit,
     parameters=lambda classes: lightgbm_trees.parameters(),
     block_rows=lambda width, classes: int(np.clip(90e6 / (width + 8 * classes), 2000, 1_500_000)),
+    is_narrow=True,
     past_one_block="sample",
     explanation="feature importance",
     slowness=3,

@@ -109,7 +109,8 @@ def fit(lesson: Lesson) -> tuple[Neighbours, dict[str, Any]]:
 KNN = Algorithm(
     fit,
     parameters=lambda classes: {"n_neighbors", "weights", "nprobe"},
-    block_rows=rows_within(6e6, most=100_000),
+    block_rows=rows_within(6e6, most=60_000),
+    is_narrow=True,
     past_one_block="sample",
     updates=True,
     holds_rows=True,

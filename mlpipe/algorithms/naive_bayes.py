@@ -73,8 +73,8 @@ def _condition(source: Any, code: int) -> str:
         return f"{name} = {source.name_of(code)}"
     if code > len(source.edges):
         return f"{name} is missing"
-    low = f"{source.original(source.edges[code - 1]):.4g} < " if code else ""
-    high = f" ≤ {source.original(source.edges[code]):.4g}" if code < len(source.edges) else ""
+    low = f"{source.original(source.edges[code - 1]):.6g} < " if code else ""
+    high = f" ≤ {source.original(source.edges[code]):.6g}" if code < len(source.edges) else ""
     return low + name + high
 
 
@@ -102,6 +102,7 @@ NAIVE_BAYES = Algorithm(
     fit,
     parameters=lambda classes: {"alpha"},
     block_rows=rows_within(24e6),
+    is_narrow=True,
     past_one_block="merge",
     merge=merge,
     updates=True,

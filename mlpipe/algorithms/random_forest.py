@@ -42,13 +42,13 @@ def _defaults(rows: int, width: int, classes: int) -> dict[str, Any]:
     trees = np.interp(np.log10(rows), [3, 4, 5], [100, 60, 40]) * min(1, 5 / max(classes, 1))
     return {
         "num_iterations": max(10, int(trees)),
-        "num_leaves": 255,
+        "num_leaves": 255 if width <= 200 and classes <= 10 else 63,
         "min_data_in_leaf": max(3, int(rows**0.5 / 16)),
         "bagging_fraction": 0.632,
         "bagging_freq": 1,
         "feature_fraction_bynode": 0.4,
         "feature_fraction": round(min(1, 8 / width**0.5), 3),
-        "max_bin": 63,
+        "max_bin": 63 if width <= 200 else 15,
     }
 
 
@@ -77,6 +77,7 @@ RANDOM_FOREST = Algorithm(
     fit,
     parameters=lambda classes: lightgbm_trees.parameters(),
     block_rows=rows_within(24e6, most=300_000),
+    is_narrow=True,
     past_one_block="merge",
     merge=merge,
     updates=True,

@@ -107,6 +107,7 @@ SVM = Algorithm(
     fit,
     parameters=lambda classes: {"C", "gamma", "n_components", "max_iter", "epsilon"},
     block_rows=rows_within(24e6, most=220_000),
+    is_narrow=True,
     past_one_block="merge",
     merge=merge,
     shares_start=True,

@@ -2,6 +2,7 @@
 
 import re
 import typing
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,9 @@ def load_project(path: str | Path) -> Project:
 
 def parse_contract(text: str, source: str = "the contract") -> Contract:
     try:
-        _refuse_oversized(text, source)
-        document = _yaml().load(text)
+        document = _document(text)
+    except _Oversized as error:
+        raise InputError(f"{source}, {error}") from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
@@ -75,13 +77,24 @@ def parse_contract(text: str, source: str = "the contract") -> Contract:
         raise _explain(first).located(text, source) from None
 
 
+class _Oversized(Exception):
+    pass
+
+
+@lru_cache(maxsize=4)
+def _document(text: str) -> Any:
+    """A command and its flow both read the contract, which takes seconds with thousands of columns."""
+    _refuse_oversized(text)
+    return _yaml().load(text)
+
+
 def _yaml() -> YAML:
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver = _CodesStayText
     return yaml
 
 
-def _refuse_oversized(text: str, source: str) -> None:
+def _refuse_oversized(text: str) -> None:
     """Measured on the parser's events, with aliases written out, before anything is built."""
     values, sizes = 0, {}
     open_collections: list[tuple[str | None, int]] = []
@@ -94,8 +107,8 @@ def _refuse_oversized(text: str, source: str) -> None:
         if isinstance(event, NodeEvent):
             values += sizes.get(event.anchor, 1) if isinstance(event, AliasEvent) else 1
         if len(open_collections) > MAX_CONTRACT_NESTING or values > MAX_CONTRACT_VALUES:
-            raise InputError(
-                f"{source}, line {event.start_mark.line + 1}: a contract may nest {MAX_CONTRACT_NESTING} levels deep "
+            raise _Oversized(
+                f"line {event.start_mark.line + 1}: a contract may nest {MAX_CONTRACT_NESTING} levels deep "
                 f"and hold {MAX_CONTRACT_VALUES:,} values, aliases written out. Simplify it."
             )
 

@@ -1,6 +1,7 @@
 """Run rules through Great Expectations. Only row positions and verdicts leave this module, never values."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -14,7 +15,7 @@ from great_expectations.expectations.registry import get_expectation_impl
 from mlpipe.data.rules import Rule
 from mlpipe.errors import InputError
 
-# Its cost grows with the square of a suite's size.
+# It keeps a few copies of each rule's column until a whole suite is done.
 _RULES_AT_ONCE = 50
 _POSITIONS_ONLY = {
     "result_format": "COMPLETE",
@@ -39,9 +40,26 @@ def suite_document(name: str, rules: Sequence[Rule]) -> dict[str, Any]:
 
 
 def failing_rows(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray]:
-    """For each row-by-row rule, the positions of the rows that break it."""
+    """For each row-by-row rule, the positions of the rows that break it.
+
+    An expectation costs 5 ms however few its rows, so columns under the same rule are validated as one long column.
+    """
+    alike = defaultdict(list)
+    for rule in rules:
+        is_number = "column" in rule.kwargs and table[rule.columns[0]].type == pa.float64()
+        alike[repr((rule.type, rule.kwargs | {"column": None})) if is_number else rule.name].append(rule)
+    found = _positions(table, [same[0] for same in alike.values() if len(same) == 1])
+    for same in (same for same in alike.values() if len(same) > 1):
+        long = pa.chunked_array(chunk for rule in same for chunk in table[rule.columns[0]].chunks)
+        [positions] = _positions(pa.table({same[0].columns[0]: long}), same[:1]).values()
+        own = np.split(positions % len(table), np.searchsorted(positions, len(table) * np.arange(1, len(same))))
+        found |= {rule.name: rows for rule, rows in zip(same, own, strict=True)}
+    return {rule.name: found[rule.name] for rule in rules}
+
+
+def _positions(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray]:
     return {
-        rule.name: np.array(result.result.get("unexpected_index_list") or (), np.intp)
+        rule.name: np.sort(np.array(result.result.get("unexpected_index_list") or (), np.intp))
         for rule, result in _validate(table, rules, _POSITIONS_ONLY)
     }
 

@@ -240,6 +240,11 @@ def _group_counts(labels: Any, lost: np.ndarray) -> dict[str | None, list[int]]:
     return {names[code]: [int(read[code]), int(gone[code])] for code in np.flatnonzero(read)}
 
 
+def _taken(raw: pa.Table, rows: np.ndarray) -> pa.Table:
+    """A table with no columns, as of a file with none of the contract's, would lose its length."""
+    return raw.take(rows) if raw.num_columns else pa.table({ROW: rows})
+
+
 def _write_bad_rows(
     file: Storage, contract: Contract, chunks: list[_Chunk], starts: np.ndarray, faults: dict[str, np.ndarray]
 ) -> None:
@@ -251,7 +256,7 @@ def _write_bad_rows(
     schema = pa.schema(dict.fromkeys(contract.all_columns, pa.string()))
     by_chunk = np.split(rows, np.searchsorted(rows, starts[1:-1]))
     table = pa.concat_tables(
-        align(chunk.raw.take(own - start), schema)
+        align(_taken(chunk.raw, own - start), schema)
         for chunk, start, own in zip(chunks, starts, by_chunk, strict=False)
         if len(own)
     )

@@ -65,6 +65,11 @@ class Encoder:
         categories = sum(len(levels.indicated) + levels.effects.shape[2] for levels in self.categories)
         return numbers + categories + sum(round(2 * bag.tokens_a_row) for bag in self.bags)
 
+    @property
+    def narrow_width(self) -> int:
+        """The same, for the forms that have no indicators."""
+        return self.width - sum(len(levels.indicated) - 1 for levels in self.categories)
+
 
 def fit_encoder(
     table: pa.Table, types: dict[str, str], target: np.ndarray | None, classes: int, folds: np.ndarray

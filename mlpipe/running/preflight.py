@@ -95,10 +95,11 @@ def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
     for source in snapshot.sources:
         try:
             names = column_names(source.file, contract.reading)
-            unseen = {name: own for name, own in unseen.items() if name not in match_headers(names, [name])}
+            matched = match_headers(names, contract.all_columns)
         except FileError as error:
             errors.append(error)
             continue
+        unseen = {name: own for name, own in unseen.items() if name not in matched}
         headers.update(dict.fromkeys(names))
         if not unseen:
             return

@@ -5,7 +5,7 @@ from mlpipe.data.intake import Intake
 from mlpipe.errors import MlpipeError
 from mlpipe.futures import submit
 from mlpipe.progress import say
-from mlpipe.report.run import run_documents
+from mlpipe.report.run import run_documents, summary
 from mlpipe.running.findings import about_data, about_training
 from mlpipe.running.idle import Result
 from mlpipe.running.run import Run
@@ -92,5 +92,5 @@ def _close(run: Run, book: Logbook, intake: Intake, result: Result) -> Result:
     documents = run_documents(result)
     run.keep(result, documents)
     book.log_data(result["quality"], intake.suite, result["snapshot"])
-    book.log_result(result, documents)
+    book.log_result(result, documents, summary(result))
     return result

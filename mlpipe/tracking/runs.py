@@ -80,8 +80,9 @@ class Logbook:
         self.client.set_terminated(run)
         return run, model
 
-    def log_result(self, result: dict[str, Any], documents: dict[str, str]) -> None:
-        tags = {"outcome": result["outcome"], "reason": result["reason"]}
+    def log_result(self, result: dict[str, Any], documents: dict[str, str], summary: str) -> None:
+        tags = {"outcome": result["outcome"], "reason": result["reason"], "mlflow.note.content": summary}
+        self.client.update_run(self.parent, name=f"{result['outcome']} {self.run_name}")
         metrics = {}
         if result["audit"]:
             tags |= verdict_tags(result)
@@ -132,7 +133,7 @@ def logbook(client: "MlflowClient", project: Project, run_name: str) -> Iterator
     for run in client.search_runs([experiment], f"attributes.status = 'RUNNING' AND tags.`{RUN_TAG}` LIKE '%'"):
         client.set_terminated(run.info.run_id, "KILLED")
     tags = {RUN_TAG: run_name, "mlpipe.version": __version__}
-    parent = client.create_run(experiment, tags=tags, run_name=f"{project.contract.name} {run_name}").info.run_id
+    parent = client.create_run(experiment, tags=tags, run_name=run_name).info.run_id
     status = "FAILED"
     try:
         yield Logbook(client, project, experiment, parent, run_name)

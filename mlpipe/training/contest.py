@@ -79,7 +79,7 @@ class Contest:
         """Learn from the validation rows too, now that they have done their work."""
         teacher = self.last_teacher
         arguments = (self.task, self.course.development, teacher.counts, None, teacher.encoder)
-        teacher = replace(prepare_teacher(self.client, *arguments), width=teacher.width)
+        teacher = replace(prepare_teacher(self.client, *arguments), widths=teacher.widths)
         members = [self.candidates[name] for name in candidate.members]
         finals = [
             _final_fit(teacher, member.name, member.fits)

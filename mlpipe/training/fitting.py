@@ -46,7 +46,8 @@ class Teacher:
     counts: pd.DataFrame
     """Their census, for sampling."""
     encoder: Future
-    width: int
+    widths: tuple[int, int]
+    """Of a row: with indicators, and without."""
     table: Future
     """All the rows, or a random sample of as many as fit."""
     batch: Future
@@ -71,7 +72,8 @@ class Teacher:
         return submit(self.client, f"fit {name}", fit_block, *arguments, priority=ALGORITHMS[name].slowness)
 
     def most_rows(self, name: str) -> int:
-        return ALGORITHMS[name].block_rows(self.width, self.task.classes)
+        algorithm = ALGORITHMS[name]
+        return algorithm.block_rows(self.widths[algorithm.is_narrow], self.task.classes)
 
     def plan_samples(self, names: list[str], rows: Rows) -> None:
         """Draw, in one pass over the rows, the samples that these algorithms need."""
@@ -147,7 +149,7 @@ def prepare_teacher(
     table = submit(client, "load rows", load_table, task, rows.first(rows_at_once(task)), priority=10)
     encoder = encoder or submit(client, "learn encoding", learn_encoder, task, table, priority=10)
     batch = submit(client, "encode", encode, task, table, encoder, True, priority=10)
-    teacher = Teacher(client, task, rows, counts, encoder, 0, table, batch)
+    teacher = Teacher(client, task, rows, counts, encoder, (0, 0), table, batch)
     if check:
         teacher.check_table = submit(client, "load rows", load_held_out, task, check, priority=10)
         teacher.check = submit(client, "encode", encode, task, teacher.check_table, encoder, False, priority=10)
@@ -157,13 +159,12 @@ def prepare_teacher(
 def measure_width(teachers: list[Teacher]) -> None:
     """Waits for the encoders. How many rows an algorithm takes at once depends on how wide they come out."""
     client = teachers[0].client
-    widths = [submit(client, "measure width", _width, teacher.encoder, priority=10) for teacher in teachers]
-    for teacher, width in zip(teachers, client.gather(widths), strict=True):
-        teacher.width = width
-
-
-def _width(encoder: Encoder) -> int:
-    return encoder.width
+    widths = [
+        submit(client, "measure width", attrgetter("width", "narrow_width"), teacher.encoder, priority=10)
+        for teacher in teachers
+    ]
+    for teacher, own in zip(teachers, client.gather(widths), strict=True):
+        teacher.widths = own
 
 
 def fit_block(

@@ -20,7 +20,7 @@ MOST_COLUMNS = 40
 MISSING_SHARE = 0.1
 OUTLIER_SHARE, OUTLIER_DEVIATIONS = 0.02, 10
 _ROWS_FOR_ROBUSTNESS = 3000
-_ROWS_FOR_IMPORTANCE, _ROWS_FOR_THE_WINNER = 10_000, 60_000
+_ROWS_FOR_IMPORTANCE, _ROWS_FOR_THE_WINNER = 10_000, 40_000
 """Scored in all, over the columns."""
 _MOST_CELLS = 6_000_000
 
@@ -105,7 +105,8 @@ def probe(
     width = checks[0].x.numbers.shape[1] + checks[0].x.codes.shape[1] + task.classes
 
     def bench(rows: int, changes: int) -> _Bench:
-        return _Bench(task, fits, checks, holdout, head, max(100, min(rows, _MOST_CELLS // width // changes)))
+        rows = min(rows * 2 // max(2, task.classes), _MOST_CELLS // width // changes)
+        return _Bench(task, fits, checks, holdout, head, max(100, rows))
 
     def shuffled(*names: str) -> Change:
         return lambda x: x.replaced(names, x[random.permutation(len(x))])

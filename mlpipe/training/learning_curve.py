@@ -1,4 +1,4 @@
-"""Would more data help? The winner's algorithm, fitted on an eighth, a quarter and a half of the rows."""
+"""Would more data help? The winner's algorithm, fitted on a third, a ninth and a twenty-seventh of the rows."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from mlpipe.training.contest import Candidate, Contest
 from mlpipe.training.course import Holdout
 from mlpipe.training.fitting import Fit, held_out_margins
 
-_SHARES = (1 / 8, 1 / 4, 1 / 2)
+_SHARES = (1 / 27, 1 / 9, 1 / 3)
 _FEWEST_ROWS, _MOST_ROWS = 20, 200_000
 _MOST_GROUPS = 12
 

@@ -190,7 +190,7 @@ def odd_audit(request, rows):
 
 
 def test_the_terminal_shows_users_text_as_text_in_80_columns(odd_audit):
-    console = Console(file=io.TextIOWrapper(io.BytesIO(), "ascii"), width=80)
+    console = Console(file=io.TextIOWrapper(io.BytesIO(), "ascii", "backslashreplace"), width=80)
     print_audit(console, odd_audit.to_dict())
     text = console.file.buffer.getvalue().decode()
     assert "Fail: " in text and r"[red]x[/blue]\x1b[2J" in text

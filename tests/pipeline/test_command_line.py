@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -61,6 +62,13 @@ def test_the_terminal_tells_the_story_and_the_exit_status_the_outcome(folder, ca
     assert main(["check", path]) == 3 and main(["run", path]) == 3 and main(["status", path]) == 0
     assert capsys.readouterr().out.count("b.parquet: it has no column 'marker'") == 3
     assert main(["rollback", path]) == 2 and main(["promote", path, "1"]) == 2 and main(["clean", path]) == 0
+
+
+def test_a_name_that_the_terminal_cannot_spell_does_not_crash_it(tmp_path):
+    patients(200).assign(sex=["é", "男"] * 100, said=lambda own: own.ill).to_parquet(tmp_path / "a.parquet")
+    options = ["--label", "ill", "--positive", "yes", "--prediction", "said", "--group", "sex"]
+    done = command("audit", tmp_path / "a.parquet", *options, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and r"\u7537" in done.stdout
 
 
 @pytest.mark.parametrize("name", ["", *SUMMARIES])

@@ -36,6 +36,7 @@ def test_bad_rows_are_quarantined_with_their_file_row_and_rules(folder):
     [
         (lambda frame: frame.drop(columns="marker"), "no column 'marker'"),
         (lambda frame: frame.drop(columns="sex"), "no column 'sex'"),
+        (lambda frame: frame[["patient"]], "no column 'marker', 'sex', 'ill'"),
         (lambda frame: frame.assign(marker=frame.marker.where(frame.index % 3 > 0, 50)), "67 of its 200 rows"),
     ],
 )
@@ -46,6 +47,19 @@ def test_a_bad_file_is_rejected_whole_and_named(folder, spoil, reason):
     assert found["rows"] == {"read": 500, "accepted": 300, "quarantined": 200}
     assert sorted(quarantine(found).row_number) == list(range(200))
     assert not found["ok"]
+
+
+def test_columns_under_the_same_rule_keep_their_own_bad_rows(folder):
+    frame = patients(100)
+    frame.loc[[0, 99], "marker"], frame.loc[[0, 7], "noise"] = 50, [None, -50]
+    found = mlpipe.check(
+        folder.contract(columns=dict.fromkeys(["marker", "noise"], COLUMNS["marker"])).add("a", frame).path
+    )
+    assert dict(zip(quarantine(found).row_number, quarantine(found).rules_broken, strict=True)) == {
+        0: "marker must be at least -20 and at most 20; noise must have a value",
+        7: "noise must be at least -20 and at most 20",
+        99: "marker must be at least -20 and at most 20",
+    }
 
 
 def test_missing_labels_do_not_count_against_a_file(folder):
