@@ -4,7 +4,7 @@ data: incoming/
 id: customer_id
 
 task: clustering
-clustering: {max_k: 8}           # k is chosen by silhouette; write `k: 4` to fix it
+clustering: {max_k: 8}           # k is chosen from 2 to 8; write `k: 4` to fix it
 
 columns:
   years_as_customer: {type: number, minimum: 0}

@@ -52,6 +52,8 @@ class BasketEncoder:
     """It learns nothing: a vocabulary from a sample would miss items, and counts must be exact."""
 
     types: dict[str, str]
+    basket: str | None
+    """The column of ids."""
     width = 1
 
     def encode(self, table: pa.Table, folds: np.ndarray | None = None) -> Baskets:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,21 @@ from mlpipe.features.numbers import NumberScale
 from mlpipe.stored import stored
 
 _FURTHEST = 10
-"""In standard deviations. One wild value would otherwise get a cluster to itself."""
+"""In standard deviations. One wild value would otherwise drag its centre away."""
 _CELLS_TO_START_ON = 600_000
 _ROWS_TO_TRY_ON, _ROWS_FOR_SILHOUETTE = 5000, 2000
 _TRAITS, _SMALLEST_SHIFT, _SMALLEST_SHARE_SHIFT = 4, 0.4, 0.15
 _FEWEST_ROWS_TO_DESCRIBE = 5
-_WEAK_SILHOUETTE = 0.25
+_MOST_WILD = 0.01
+_WEAK_SILHOUETTE, _NEAR_THE_BEST, _PERFECT = 0.25, 0.8, 0.999
 
 
 @stored
 @dataclass(frozen=True)
 class Centres:
     centres: np.ndarray
-    silhouettes: dict[int, float]
-    """By each k that was tried."""
+    tried: list[dict[str, Any]]
+    """Each k, with its scores."""
     sizes: np.ndarray
     inertia: float
 
@@ -52,13 +54,13 @@ class Centres:
             "kind": "clusters",
             "summary": [self._about_k(), *lines],
             "clusters": clusters,
-            "silhouettes": [{"k": k, "silhouette": value} for k, value in self.silhouettes.items()],
+            "tried": self.tried,
             "inertia": self.inertia,
         }
 
     def _about_k(self) -> str:
-        k, tried = len(self.centres), self.silhouettes
-        how = "as the contract says" if len(tried) == 1 else f"the best of {min(tried)} to {max(tried)} by silhouette"
+        k, tried = len(self.centres), {own["k"]: own["silhouette"] for own in self.tried}
+        how = "as the contract says" if len(tried) == 1 else f"the best of {min(tried)} to {max(tried)}"
         text = f"k is {k}, {how} (silhouette {tried[k]:.2f})."
         if tried[k] < _WEAK_SILHOUETTE:
             return f"{text} That is weak: the clusters divide the rows, but are not separate groups."
@@ -106,27 +108,42 @@ def _on_sample(rows: np.ndarray, k: int, seed: int, starts: int) -> Any:
     return KMeans(k, n_init=starts, random_state=seed).fit(rows)
 
 
-def _silhouette(rows: np.ndarray, k: int, seed: int) -> float | None:
+def _without_wild(rows: np.ndarray) -> np.ndarray:
+    """No centre is to start among a few wild rows."""
+    is_wild = (np.abs(rows) >= _FURTHEST).any(axis=1)
+    return rows[~is_wild] if is_wild.mean() <= _MOST_WILD else rows
+
+
+def _try(rows: np.ndarray, k: int, seed: int) -> dict[str, Any] | None:
     """None if the rows do not make k clusters."""
-    from sklearn.metrics import silhouette_score
+    from sklearn.metrics import calinski_harabasz_score, silhouette_score
 
-    labels = _on_sample(rows[:_ROWS_TO_TRY_ON], k, seed, 4).labels_ if k < len(rows) else []
-    if len(set(labels)) < k or len(set(labels[:_ROWS_FOR_SILHOUETTE])) < 2:
+    rows, few = rows[:_ROWS_TO_TRY_ON], slice(_ROWS_FOR_SILHOUETTE)
+    labels = _on_sample(rows, k, seed, 4).labels_ if k < len(rows) else []
+    if len(set(labels)) < k or len(set(labels[few])) < 2:
         return None
-    return float(silhouette_score(rows[:_ROWS_FOR_SILHOUETTE], labels[:_ROWS_FOR_SILHOUETTE]))
+    index, silhouette = calinski_harabasz_score(rows, labels), silhouette_score(rows[few], labels[few])
+    return {"k": k, "calinski_harabasz": float(index), "silhouette": float(silhouette)}
 
 
-def _first_centres(rows: np.ndarray, tried: list[int], seed: int, *found: float | None) -> Centres:
+def _best_k(tried: list[dict[str, Any]]) -> int:
+    """The silhouette alone joins clusters that lie near each other, and the index alone splits long ones."""
+    best = max(tried, key=itemgetter("silhouette"))
+    if best["silhouette"] > _PERFECT:  # The index is not defined for clusters of identical rows.
+        return best["k"]
+    near = [own for own in tried if own["silhouette"] >= _NEAR_THE_BEST * best["silhouette"]]
+    return max(near or [best], key=itemgetter("calinski_harabasz"))["k"]
+
+
+def _first_centres(rows: np.ndarray, seed: int, *found: dict[str, Any] | None) -> Centres:
     """The largest cluster comes first."""
-    silhouettes = {k: value for k, value in zip(tried, found, strict=True) if value is not None}
-    if not silhouettes:
-        raise InputError(
-            f"too few rows differ to make {tried[0]} clusters. Add rows or features, or lower clustering.k."
-        )
-    k = max(silhouettes, key=silhouettes.__getitem__)
+    tried = list(filter(None, found))
+    if not tried:
+        raise InputError("too few rows differ to make the clusters. Add rows or features, or lower clustering.k.")
+    k = _best_k(tried)
     model = _on_sample(rows[: max(_ROWS_TO_TRY_ON, _CELLS_TO_START_ON // max(rows.shape[1], 2 * k))], k, seed, 10)
     order = np.argsort(-np.bincount(model.labels_, minlength=k), kind="stable")
-    return Centres(model.cluster_centers_[order], silhouettes, np.zeros(0), 0.0)
+    return Centres(model.cluster_centers_[order], tried, np.zeros(0), 0.0)
 
 
 def _sizes_and_inertias(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -139,8 +156,9 @@ def fit(spread: Spread) -> tuple[Centres, dict[str, Any]]:
     starting = None
     if not spread.start:
         tried = [k] if k else list(range(2, spread.params["max_k"] + 1))
-        found = [spread.submit("try k", _silhouette, blocks[0], own, spread.seed) for own in tried]
-        starting = spread.submit("start k-means", _first_centres, blocks[0], tried, spread.seed, *found)
+        sample = spread.submit("sample", _without_wild, blocks[0])
+        found = [spread.submit("try k", _try, sample, own, spread.seed) for own in tried]
+        starting = spread.submit("start k-means", _first_centres, sample, spread.seed, *found)
     # These take seconds to import, which pass while the workers try each k.
     import dask.array as da
     from dask_ml.cluster import KMeans

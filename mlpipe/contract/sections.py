@@ -10,7 +10,7 @@ from mlpipe.settings import Settings
 
 class ClusteringSettings(Settings):
     k: int | None = Field(default=None, ge=2, le=MAX_CLUSTERS)
-    """The number of clusters. By default, the one from 2 to max_k with the highest silhouette."""
+    """The number of clusters. By default, the best from 2 to max_k by Calinski-Harabasz index and silhouette."""
     max_k: int = Field(default=12, ge=2, le=MAX_CLUSTERS)
 
 

@@ -52,7 +52,7 @@ class Section:
 
 
 def clustering_section(*_: Any) -> Section:
-    reason = "k is the number from 2 to max_k with the highest silhouette; add k to fix it"
+    reason = "k is chosen from 2 to max_k, by Calinski-Harabasz index and silhouette; add k to fix it"
     return Section(ClusteringSettings().model_dump(exclude_none=True), reason)
 
 

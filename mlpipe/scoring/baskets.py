@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mlpipe.algorithms.baskets import baskets_of, gather, run_starts
+from mlpipe.algorithms.baskets import BasketEncoder, baskets_of, gather, run_starts
 from mlpipe.contract.columns import Column, Reading
-from mlpipe.data.cast import Conformed, conform
+from mlpipe.data.cast import conform
 from mlpipe.data.cells import is_list
 from mlpipe.data.headers import match_headers
 from mlpipe.data.keys import combine, hash_rows
@@ -23,11 +23,14 @@ from mlpipe.stored import stored
 @stored
 @dataclass(frozen=True)
 class BasketModel(Model):
+    encoder: Any
     fitted: Any
-    basket: str | None = None
-    """The column of ids."""
     seen: tuple[pd.Index, np.ndarray] | None = None
     """While batches are scored: the key of each basket in them, and its best rules."""
+
+    @property
+    def basket(self) -> str | None:
+        return self.encoder.basket
 
     def for_batches(self, batches: Callable[[], Iterable[pa.Table]], reading: Reading) -> Model:
         keyed = [
@@ -60,7 +63,7 @@ class BasketModel(Model):
             raw, places[name] = raw.set_column(lists[0], name, raw.column(lists[0])), lists[0]
         if column.type != "items" and (places.get(name) in lists or self.basket not in places):
             column = Column(type="items", missing_values=column.missing_values)
-        conformed: Conformed = conform(raw, {name: column}, reading)
+        conformed = conform(raw, {name: column}, reading)
         check_columns({name: column}, conformed)
         items = gather(one_array(conformed.table[name]), np.arange(len(raw))).cast(pa.list_(pa.string()))
         flags = problems({name: column}, conformed)
@@ -88,3 +91,8 @@ class BasketModel(Model):
         if explain:
             cells["reasons"] = pa.array(rules.texts, pa.string()).take(applied)
         return {name: pa.ListArray.from_arrays(offsets, values) for name, values in cells.items()}
+
+
+def model_type(encoder: Any) -> type[Model]:
+    """The kind of model that reads raw rows for this encoder."""
+    return BasketModel if isinstance(encoder, BasketEncoder) else Model

@@ -15,8 +15,6 @@ from mlpipe.fairness.averages import Averages, Measure, tally_averages
 from mlpipe.fairness.policy import Policy
 from mlpipe.fairness.view import GroupView
 from mlpipe.features.parts import one_array
-from mlpipe.scoring.baskets import BasketModel
-from mlpipe.scoring.model import Model
 from mlpipe.tasks.base import Head, Task, refuse_keys
 from mlpipe.tasks.metrics import Metric, Outcome, Truth, mean
 from mlpipe.tasks.other_heads import Recommended
@@ -95,16 +93,13 @@ class Association(Task):
         return table.append_column(_HIDDEN, pa.array(hidden))
 
     def learn_encoder(self, table: pa.Table, types: dict[str, str], folds: np.ndarray) -> BasketEncoder:
-        return BasketEncoder(types)
+        return BasketEncoder(types, self.contract.id)
 
     def target(self, table: pa.Table) -> np.ndarray:
         return table[_HIDDEN].to_numpy() if _HIDDEN in table.column_names else np.full(len(table), _NONE_HIDDEN)
 
     def fit_head(self, margins: np.ndarray, truth: Truth) -> Any:
         return Recommended(margins.shape[1])
-
-    def package(self, model: Model) -> Model:
-        return BasketModel(**vars(model), basket=self.contract.id)
 
     def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Averages:
         amounts = {

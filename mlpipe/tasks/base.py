@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,6 @@ from mlpipe.fairness.skill import beats_no_skill
 from mlpipe.fairness.view import GroupView
 from mlpipe.features.encoder import fit_encoder
 from mlpipe.tasks.metrics import Metric, Outcome, Truth
-
-if TYPE_CHECKING:
-    from mlpipe.scoring.model import Model
 
 BLEND = "blend"
 
@@ -159,9 +156,6 @@ class Task(ABC):
     def follow(self, head: Head, margins: np.ndarray, champion: Head, its_margins: np.ndarray) -> Head:
         """The head, changed so that its answers go on from the champion's. The margins are of the same rows."""
         return head
-
-    def package(self, model: "Model") -> "Model":
-        return model
 
     @abstractmethod
     def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Counts: ...

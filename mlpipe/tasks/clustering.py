@@ -15,8 +15,8 @@ from mlpipe.tasks.base import Head, Task, refuse_keys
 from mlpipe.tasks.metrics import Measured, Metric, Outcome, Truth, mean
 from mlpipe.tasks.other_heads import Clusters
 
-_SMALLEST_OVERLAP = 0.1
-"""Of two clusters' rows together, the share that they must have in common to be called the same."""
+_SMALLEST_OVERLAP = 0.25
+"""The share of a cluster's rows that must have had a number for the cluster to take it over."""
 
 
 def _separation(truth: Truth, outcome: Outcome) -> Measured:
@@ -56,18 +56,20 @@ class Clustering(Task):
         return Clusters(list(range(margins.shape[1])), margins.shape[1])
 
     def follow(self, head: Head, margins: np.ndarray, champion: Any, its_margins: np.ndarray) -> Head:
-        """Numbers are handed on so that as many rows as possible keep theirs."""
+        """A number goes to the cluster whose rows had it, and of several such to the one nearest its old centre.
+
+        Sizes have no say: a large new cluster must not take the number of the old one that it lies beside.
+        """
         from scipy.optimize import linear_sum_assignment
 
-        shared = np.zeros((margins.shape[1], its_margins.shape[1]))
-        np.add.at(shared, (margins.argmax(axis=1), its_margins.argmax(axis=1)), 1)
-        either = shared.sum(axis=0) + shared.sum(axis=1)[:, None] - shared
-        pairs = zip(*linear_sum_assignment(shared, maximize=True), strict=True)
-        kept = {
-            new: champion.numbers[old] for new, old in pairs if shared[new, old] >= _SMALLEST_OVERLAP * either[new, old]
-        }
+        members = margins.argmax(axis=1) == np.arange(margins.shape[1])[:, None]
+        means = members / np.maximum(members.sum(axis=1, keepdims=True), 1)
+        shares = means @ (its_margins.argmax(axis=1)[:, None] == np.arange(its_margins.shape[1]))
+        claims = np.where(shares >= _SMALLEST_OVERLAP, shares / (1e-9 - means @ its_margins), 0)
+        pairs = zip(*linear_sum_assignment(claims, maximize=True), strict=True)
+        kept = {new: champion.numbers[old] for new, old in pairs if claims[new, old]}
         fresh = count(champion.unused_from)
-        return Clusters([kept[place] if place in kept else next(fresh) for place in range(len(shared))], next(fresh))
+        return Clusters([kept[place] if place in kept else next(fresh) for place in range(len(claims))], next(fresh))
 
     def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Averages:
         numbered = sorted((int(number), place) for place, number in enumerate(head.outputs))

@@ -33,7 +33,7 @@ def _redrawn(values: pa.Array, random: np.random.Generator) -> pa.Array:
         drawn, kept = _in_range(cells, len(values), random), random.choice(cells, len(values))
         mixed = np.where(random.random(drawn.shape) < _SHARE_OF_COLUMNS, drawn, kept)
         return pa.FixedSizeListArray.from_arrays(pa.array(mixed.ravel(), values.type.value_type), type=values.type)
-    distinct = seen.unique()
+    distinct = seen if pa.types.is_list(values.type) else seen.unique()
     return distinct.take(random.integers(len(distinct), size=len(values)))
 
 

@@ -10,6 +10,7 @@ from mlpipe.data.dataset import Dataset
 from mlpipe.data.split import Split
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
+from mlpipe.scoring.baskets import model_type
 from mlpipe.scoring.model import Model
 from mlpipe.state.storage import digest
 from mlpipe.tasks.base import Head, Task
@@ -34,7 +35,9 @@ class Packager:
         pieces = (contest.last_teacher.encoder, fit, candidate.assessment.head, candidate.membership)
         by_group = candidate.repair_of is not None and candidate.membership is None
         context = (by_group, self.main_columns, origin, self._profile)
-        return submit(contest.client, "package", _model, contest.task, candidate.name, *pieces, *context, priority=5)
+        return submit(
+            contest.client, "package", _model, contest.task.contract, candidate.name, *pieces, *context, priority=5
+        )
 
 
 def misfit(champion: Model, task: Task, split: Split) -> str | None:
@@ -45,7 +48,9 @@ def misfit(champion: Model, task: Task, split: Split) -> str | None:
         "group_thresholds" if champion.group_rules else "plug_in" if champion.membership else contract.fairness.repair
     )
     faults = {
-        "the task, the target, its classes or the settings that define its answers have changed": origin["terms"]
+        "the task, the target, its classes, the operating point or the task's own settings have changed": origin[
+            "terms"
+        ]
         != _terms(task),
         f"it uses {', '.join(gone[:3])}, which the contract no longer offers in that form": gone,
         "it counts only the earlier rows, and having learned from them all it cannot be compared on any": (
@@ -70,7 +75,7 @@ def _group_rules(contract: Contract) -> list[dict[str, Any]]:
 
 
 def _model(
-    task: Task,
+    contract: Contract,
     name: str,
     encoder: Encoder,
     fit: Fit,
@@ -81,7 +86,6 @@ def _model(
     origin: dict[str, Any],
     profile: dict[str, Any],
 ) -> Model:
-    contract = task.contract
     rules = _group_rules(contract) if by_group else []
     inputs = {name: column.model_dump(exclude_defaults=True) for name, column in contract.features.items()}
     for rule in rules:
@@ -89,4 +93,4 @@ def _model(
         inputs[rule["column"]] = {"max_missing": 1.0} | column | {"required": True}
     reading = contract.reading.model_dump(exclude_defaults=True)
     origin = origin | {"profile": profile}
-    return task.package(Model(name, inputs, reading, encoder, fit.fitted, head, membership, rules, columns, origin))
+    return model_type(encoder)(name, inputs, reading, encoder, fit.fitted, head, membership, rules, columns, origin)
