@@ -34,6 +34,8 @@ class Defence:
     faults: list[str] = field(default_factory=list)
     audit: Verdict | None = None
     drift: dict[str, Any] | None = None
+    challenger_audit: Verdict | None = None
+    """On the new files' test rows, where the champion fails those."""
 
     @property
     def fault(self) -> str | None:
@@ -69,16 +71,18 @@ def decide(
     training = _training_counts(dataset, task)
     audit = task.judge(challenger.tally, task.contract.fairness, failed_before=ledger.failed_before, training=training)
     if defence and not defence.misfit:
-        _audit_champion(defence, contest, dataset, confirmation, ledger)
+        _audit_champion(defence, model, contest, dataset, confirmation, ledger)
     name, faults = choice.chosen.name, objections(task, challenger)
     if choice.refusal:
         outcome, reason = "blocked", choice.refusal
     elif faults:
         outcome, reason = "blocked", f"{name} was chosen, but on the test rows {' and '.join(faults)}."
     elif not audit.clears:
+        outcome, reason = "blocked", f"{name} was chosen, but does not clear the gate. {audit.sentence}"
+    elif defence and (on_new_rows := defence.challenger_audit) and not on_new_rows.clears:
         outcome, reason = (
             "blocked",
-            f"{name} was chosen, but does not clear the gate on the test rows. {audit.sentence}",
+            f"{name} was chosen, but also fails the gate on the new rows. {on_new_rows.sentence}",
         )
     else:
         outcome, reason = _against_champion(task, name, audit, confirmation, defence)
@@ -98,16 +102,16 @@ def _training_counts(dataset: Dataset, task: Task) -> pd.DataFrame:
 
 
 def _audit_champion(
-    defence: Defence, contest: Contest, dataset: Dataset, confirmation: Confirmation, ledger: Ledger
+    defence: Defence, challenger: Future, contest: Contest, dataset: Dataset, confirmation: Confirmation, ledger: Ledger
 ) -> None:
     """On all test rows, and on those of the new files alone, which old rows would otherwise outweigh."""
     client, task = contest.client, contest.task
     seen = {*defence.files, *ledger.trained.get("files", ())}
     new_rows, new_test_rows = dataset.rows_not_in(seen, TRAINING, VALIDATION, TEST), dataset.rows_not_in(seen, TEST)
     drifted = submit(client, "measure drift", drift, task, defence.model, new_rows) if new_rows else None
-    assessments = [confirmation.assessments[CHAMPION]]
-    if new_test_rows:
-        assessments += confirm(client, task, new_test_rows, {CHAMPION: defence.model}).assessments.values()
+    models = {CHAMPION: defence.model, CHALLENGER: challenger}
+    on_new_rows = confirm(client, task, new_test_rows, models).assessments if new_test_rows else {}
+    assessments = [confirmation.assessments[CHAMPION], *([on_new_rows[CHAMPION]] if on_new_rows else [])]
     # The shares 1/2, 1/6, 1/12... sum to one, so all the audits of one champion share one 5% of false alarms.
     count = ledger.champion_audits.get(str(defence.version), 0) + 1
     alpha = ALPHA / (count * (count + 1)) / len(assessments)
@@ -115,6 +119,10 @@ def _audit_champion(
     audits = [task.judge(assessments[0].tally, policy, alpha=alpha)]
     lenient = policy.model_copy(update={"require_pass": False})
     audits += [task.judge(own.tally, lenient, alpha=alpha) for own in assessments[1:]]
+    if on_new_rows and not audits[1].clears:
+        # A successor with the same fault would only silence the alarm.
+        tally = on_new_rows[CHALLENGER].tally
+        defence.challenger_audit = task.judge(tally, lenient, alpha=alpha, failed_before=audits[1].failures)
     defence.audit = next((audit for audit in audits if not audit.clears), audits[0])
     defence.faults = objections(task, assessments[0])
     if not defence.audit.clears:

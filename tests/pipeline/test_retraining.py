@@ -93,6 +93,7 @@ def test_a_champion_that_fails_a_new_batch_is_reported_loudly(folder):
     result = folder.add("b", useless_for_women(2000, 1)).run()
     assert "Version 1 fails on today's data" in result["warnings"][0] and "sex = female" in result["warnings"][0]
     assert result["previous_champion"]["audit"]["verdict"] == "fail"
+    assert result["outcome"] == "blocked" and "also fails the gate on the new rows" in result["reason"]
     assert "female" in folder.mlflow.get_model_version("model", "1").tags["failing"]
 
 
