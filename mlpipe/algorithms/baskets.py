@@ -54,7 +54,7 @@ class BasketEncoder:
     types: dict[str, str]
     basket: str | None
     """The column of ids."""
-    width = 1
+    width = narrow_width = 1
 
     def encode(self, table: pa.Table, folds: np.ndarray | None = None) -> Baskets:
         return baskets_of(one_array(table[next(iter(self.types))]))
