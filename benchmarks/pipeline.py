@@ -24,17 +24,14 @@ def compare(title, frame, unseen, target, positive, groups, arguments):
         job = Job(scratch, train, target=target, positive=positive, groups=groups)
         runs = [job.run() for _ in range(arguments.repeats)]
         seconds, result = statistics.median(run["seconds"] for run in runs), runs[-1]
-        print(
-            f"{title}\n  mlpipe     {seconds:6.1f} s  AUC {job.auc(test, 'champion'):.4f}  {result['champion']['algorithm']}"
-        )
+        print(f"{title}\n  mlpipe     {seconds:6.1f} s  AUC {job.auc(test, 'champion'):.4f}  {result['chosen']}")
         pythons = {"handbuilt": sys.executable, "autogluon": arguments.autogluon, "flaml": arguments.flaml}
         for name, python in pythons.items():
             if python and name not in arguments.skip:
                 budget = 2 * seconds if groups else {"flaml": 60}.get(name, 600)
                 theirs = peer(name, python, train, test, target, positive, budget, arguments.peers)
-                print(
-                    f"  {name:10} {theirs['wall_s']:6.1f} s  AUC {theirs['auc']:.4f}  {theirs['wall_s'] / seconds:.1f} times as long"
-                )
+                ratio = theirs["wall_s"] / seconds
+                print(f"  {name:10} {theirs['wall_s']:6.1f} s  AUC {theirs['auc']:.4f}  {ratio:.1f} times as long")
                 for algorithm, auc in theirs.get("algorithms", {}).items():
                     print(f"    {algorithm:20} theirs {auc:.4f}  ours {job.auc(test, algorithm):.4f}")
 

@@ -51,7 +51,9 @@ def main():
         later = updated.get(line["algorithm"], {"metrics": {"roc_auc": float("nan")}, "updated": False})
         print(
             f"  {line['algorithm']:20} {line['rows_used']:11,} rows {line['fit_seconds']:6.1f} s  AUC"
-            f" {line['metrics']['roc_auc']:.4f}, then {later['metrics']['roc_auc']:.4f}{' (updated)' * later['updated']}"
+            f" {line['metrics']['roc_auc']:.4f}, then {later['metrics']['roc_auc']:.4f}"
+            + " (updated)"
+            * later["updated"]
         )
 
 

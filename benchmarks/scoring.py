@@ -92,9 +92,8 @@ def deployed(job):
         }
         start = [PROGRAMS / "prefect", "deployment", "run", f"train/{name}", "-p", "force=true", "--watch"]
         watched = seconds(lambda: subprocess.run(start, env=environment, check=True, capture_output=True))
-        print(
-            f"With `up` running: deployment run --watch {watched:.1f} s, run {job.run('--force', cold=False)['seconds']:.1f} s"
-        )
+        direct = job.run("--force", cold=False)["seconds"]
+        print(f"With `up` running: deployment run --watch {watched:.1f} s, run {direct:.1f} s")
 
 
 def main():
@@ -108,9 +107,8 @@ def main():
         row.to_parquet(one)
         job = Job(scratch, train, "algorithms: [gradient_boosting]\n", target="y", positive="yes")
         print(f"A cold run of one algorithm on 50,000 rows: {job.run()['seconds']:.1f} s")
-        print(
-            f"An idle run: {seconds(lambda: subprocess.run([PROGRAMS / 'mlpipe', 'run', job.contract], capture_output=True), 5):.2f} s"
-        )
+        idle = [PROGRAMS / "mlpipe", "run", job.contract]
+        print(f"An idle run: {seconds(lambda: subprocess.run(idle, capture_output=True, check=True), 5):.2f} s")
         print(
             f"--help: {seconds(lambda: subprocess.run([PROGRAMS / 'mlpipe', '--help'], capture_output=True), 5):.2f} s"
         )

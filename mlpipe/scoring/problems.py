@@ -32,6 +32,9 @@ def problems(columns: dict[str, Column], conformed: Conformed) -> pa.Array:
         for rule, where in _broken(name, column, conformed)
         if where.any()
     ]
+    gaps = conformed.table.columns
+    if all(column.null_count for column in gaps) and (empty := np.all([c.is_null() for c in gaps], axis=0)).any():
+        broken.append(("no feature has a value", empty))
     if not broken:
         return pa.nulls(rows, pa.string())
     texts = np.full(rows, "", object)

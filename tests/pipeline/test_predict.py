@@ -88,6 +88,7 @@ def test_rows_that_break_the_contract_are_scored_and_flagged(trained, tmp_path):
         "site must be one of its listed values",
         "",
     ]
+    assert "no feature has a value" in predict_file(trained, tmp_path, rows(1).reindex([0, 1])).problems[1]
     assert set(predict_file(trained, tmp_path, rows(3).drop(columns="noise")).problems) == {"noise is absent"}
 
 
