@@ -26,6 +26,8 @@ def reporting() -> Iterator[None]:
 def announce(result: Result) -> Result:
     from mlpipe.report.run import summary
 
+    if "run" not in result:
+        return result
     resource = {"prefect.resource.id": f"mlpipe.model.{result['name']}", "prefect.resource.name": result["name"]}
     for name, payload in _events(result):
         emit_event(f"mlpipe.{name}", resource, payload={"run": result["run"], **payload})

@@ -7,7 +7,7 @@ from prefect import flow
 from mlpipe.contract.load import load_project
 from mlpipe.data.snapshot import Snapshot, take_snapshot
 from mlpipe.errors import InputError
-from mlpipe.running.idle import Result, idle_result
+from mlpipe.running.idle import Result, idle_result, unsettled_result
 from mlpipe.state.ledger import read_ledger
 from mlpipe.state.lock import exclusive
 from mlpipe.state.project import Project
@@ -42,16 +42,18 @@ def _train(project: Project, snapshot: Snapshot, force: bool, scheduler: str | N
     with cluster_for(project, scheduler) as client:
         run = Run(project, client)
         intake = stages.validate(run, snapshot)
+        if intake.unsettled:
+            return unsettled_result(project, run.ledger, intake.unsettled)
         if reason := problem(intake):
             return run.finish(intake, stages.publish_refusal(run, intake, reason))
         if not force and (waiting := run.reason_to_wait(intake)):
             return run.finish(intake, run.result(intake, *waiting))
         try:
             dataset, course = stages.split(run, intake)
-        except InputError as error:
+            contest = stages.fit(run, dataset, course, force)
+            choice, study = stages.choose(run, contest, dataset)
+        except InputError as error:  # Recorded, so that a schedule does not try the same again and again.
             announce(run.finish(intake, run.result(intake, "blocked", str(error)), str(error)))
             raise
-        contest = stages.fit(run, dataset, course, force)
-        choice, study = stages.choose(run, contest, dataset)
         decision = stages.confirm(run, contest, dataset, choice, study)
         return run.finish(intake, stages.publish(run, contest, dataset, choice, study, decision))

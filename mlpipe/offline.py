@@ -17,6 +17,6 @@ def stay_offline() -> None:
         os.environ.setdefault(name, value)
     # A proxy would otherwise be sent the traffic to our own servers on loopback.
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ):
-        exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))  # noqa: SIM112
+        exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
         if exempt != "*" and "127.0.0.1" not in exempt.split(","):
-            os.environ["no_proxy"] = f"{exempt},127.0.0.1".lstrip(",")  # noqa: SIM112
+            os.environ["no_proxy"] = f"{exempt},127.0.0.1".lstrip(",")

@@ -28,7 +28,7 @@ SUMMARIES = {
 def parser_for(command: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mlpipe",
-        description="Drop Parquet files in a folder, and keep getting a model that is shown to work for every subgroup.",
+        description="Drop Parquet files in a folder, and keep getting a model shown to work for every subgroup.",
         epilog="Exit status: 0 done; 2 the call, contract or file is wrong; 3 blocked; 1 a fault of ours.",
     )
     parser.add_argument("--version", action="version", version=f"mlpipe {__version__}")

@@ -61,6 +61,8 @@ def predict(
 
 
 def _scored(model: Model, files: list[DataFile], reading: Reading, explain: bool) -> Iterator[pa.Table]:
+    # Today's contract says how files are laid out, but what counts as missing is what the model learned with.
+    reading = reading.model_copy(update={"missing_values": model.input_reading.missing_values})
     schema = common_schema(files, reading) if len(files) > 1 else None
     files = [file for file in files if file.size] or files[:1]
     model = model.for_batches(lambda: (table for file in files for table in _tables(file, reading)), reading)

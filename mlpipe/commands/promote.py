@@ -4,20 +4,26 @@ import os
 from typing import Any
 
 from mlpipe.contract.load import load_project
+from mlpipe.data.snapshot import contract_digest
 from mlpipe.errors import InputError
 from mlpipe.running.by_hand import move_alias
+from mlpipe.state.ledger import read_ledger
 from mlpipe.tracking.registry import WAITING, Registry
 
 
 def promote(contract: str | os.PathLike, version: int) -> dict[str, Any]:
     """Only the waiting version can be promoted: it alone has cleared the gate on the latest data."""
 
+    project = load_project(os.fspath(contract))
+
     def approve(registry: Registry) -> str:
         waiting = registry.aliased(WAITING)
         if waiting != int(version):
             instead = f"Version {waiting} is." if waiting else "None is; `mlpipe rollback` goes back to an earlier one."
             raise InputError(f"version {version} of {registry.name} is not waiting for approval. {instead}")
+        if read_ledger(project.storage).trained.get("contract") != contract_digest(project):
+            raise InputError(f"the contract has changed since version {version} was judged. Do `mlpipe run` first.")
         registry.crown(int(version))
         return f"Version {version} is approved, and is the champion."
 
-    return move_alias(load_project(os.fspath(contract)), "approved", approve)
+    return move_alias(project, "approved", approve)

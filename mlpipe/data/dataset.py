@@ -11,6 +11,7 @@ from distributed import Client
 
 from mlpipe import stored
 from mlpipe.contract.model import Contract
+from mlpipe.data.files import without_secrets
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.intake import Intake
 from mlpipe.data.keys import KEY
@@ -27,6 +28,7 @@ LABEL, COUNT = "__mlpipe_label", "__mlpipe_count"
 _ALL_SIDES = (TRAINING, VALIDATION, TEST, UNUSED)
 _THIN_ROWS_A_TASK = 2_000_000
 _SMALLEST_TEST_SHARE = 0.02
+_FEWEST_ROWS_IN_A_WINDOW = 50
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Dataset:
         if time is None or self.contract.time is None:
             return None
         is_date = self.contract.all_columns[self.contract.time].type == "datetime"
-        return str(np.datetime64(int(time), "us").astype("datetime64[s]")) if is_date else f"{time:g}"
+        return str(np.datetime64(int(time), "us").astype("datetime64[s]")) if is_date else f"{time:.15g}"
 
 
 def split_rows(
@@ -82,15 +84,12 @@ def split_rows(
     """`earlier` is the split of the last training."""
     contract = intake.contract
     has_test_files = contract.test_data is not None
-    hashed = {contract.id: contract.all_columns[contract.id].type} if contract.id else intake.key_columns
-    split = Split(digest(hashed, contract.time, has_test_files), has_test_files)
+    split = Split(_identity(intake), has_test_files)
     rows = Rows(tuple(intake.parts(intake.usable)), split, None, _ALL_SIDES, intake.rows["accepted"])
     if contract.time:
-        start = _window_start(intake, contract.retrain.window)
         same = Split(**earlier) if earlier and earlier["identity"] == split.identity else None
-        rows = replace(
-            rows, split=submit(client, "cut by time", _cut_by_time, rows, contract.time, start, same).result()
-        )
+        cut = submit(client, "cut by time", _cut_by_time, rows, contract.time, contract.retrain.window, same)
+        rows = replace(rows, split=cut.result())
     if has_test_files or (contract.time and contract.id):
         twins = None if contract.id else sum(segment.twins for segment in intake.usable_segments)
         barred = submit(client, "keep sides apart", _bar_overlap, rows, twins, storage / "split", will_learn)
@@ -102,15 +101,31 @@ def split_rows(
     return Dataset(intake, rows, census)
 
 
-def _window_start(intake: Intake, window: timedelta | None) -> float | None:
-    latest = [s.latest for f in intake.usable if not f.is_test for s in intake.segments[f.key] if s.latest is not None]
-    return max(latest) - window / timedelta(microseconds=1) if window and latest else None
+def _identity(intake: Intake) -> str:
+    """Everything that decides a row's hash and its use. What was learned is remembered under `state`."""
+    contract = intake.contract
+    hashed = {contract.id: contract.all_columns[contract.id].type} if contract.id else intake.key_columns[0]
+    known = {name for columns in intake.key_columns for name in columns}
+    markers = {
+        name: own.missing_values for name, own in contract.columns.items() if name in known and own.missing_values
+    }
+    has_test_files = contract.test_data is not None
+    memory = without_secrets(contract.state) if has_test_files or (contract.time and contract.id) else None
+    return digest(hashed, contract.time, has_test_files, contract.reading.missing_values, markers, memory)
 
 
-def _cut_by_time(rows: Rows, time: str, start: float | None, earlier: Split | None) -> Split:
+def _window_start(times: np.ndarray, window: timedelta) -> float:
+    """The window ends at the latest time that has company, so that a few mistyped years do not carry it off."""
+    ordered, span = np.sort(times), window / timedelta(microseconds=1)
+    inside = np.arange(1, len(ordered) + 1) - np.searchsorted(ordered, ordered - span)
+    return float(ordered[inside >= min(_FEWEST_ROWS_IN_A_WINDOW, inside.max())][-1] - span)
+
+
+def _cut_by_time(rows: Rows, time: str, window: timedelta | None, earlier: Split | None) -> Split:
     """Rows of one time stay together, and the test rows never start earlier than they did while any lie past that."""
     own = replace(rows, parts=tuple(part for part in rows.parts if not part.is_test))
     times = as_floats(own.first(_THIN_ROWS_A_TASK).load([time])[time]) if own.parts else np.zeros(0)
+    start = _window_start(times, window) if window and len(times) else None
     values, counts = np.unique(times if start is None else times[times >= start], return_counts=True)
     shares = SHARES[:TEST] if rows.split.has_test_files else SHARES
     if len(values) < len(shares):

@@ -6,6 +6,7 @@ A receipt is written last. A piece that has one is never read again under the sa
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.data.cast import Conformed, conform
 from mlpipe.data.files import list_files
 from mlpipe.data.headers import match_headers
-from mlpipe.data.keys import KEY, PRINT, ROW, combine, hash_rows, occurrences
+from mlpipe.data.keys import KEY, PRINT, ROW, KeyColumns, combine, hash_rows, occurrences
 from mlpipe.data.labels import label_spellings
 from mlpipe.data.parts import write_part
 from mlpipe.data.read import PIECE_CELLS, PIECE_ROWS, Piece, column_names, naming, read_piece
@@ -27,10 +28,11 @@ from mlpipe.data.write import align
 from mlpipe.errors import FileError, InputError
 from mlpipe.fairness.groups import group_labels
 from mlpipe.features.parts import as_floats
-from mlpipe.limits import MAX_CLASSES
+from mlpipe.limits import MAX_CLASSES, MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
 from mlpipe.state.storage import Storage, digest
 
 RULES = "__mlpipe_rules"
+CHANGED = "it changed while it was being read"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Segment:
     """Rows that break a rule; a row that only lacks its label is set aside, but is not bad."""
     twins: int = 0
     """Accepted rows that repeat another of the segment."""
-    latest: float | None = None
+    labels: dict[str, int] = field(default_factory=dict)
+    """Accepted rows by label key."""
     broken: dict[str, int] = field(default_factory=dict)
     unchecked: dict[str, int] = field(default_factory=dict)
     """By rule about a share: the rows that it skips, having no value."""
@@ -80,7 +83,7 @@ class _Chunk:
 
 
 def ingest(
-    contract: Contract, key_columns: list[str], folder: Storage, jobs: list[Job]
+    contract: Contract, key_columns: KeyColumns, folder: Storage, jobs: list[Job]
 ) -> tuple[list[Segment], dict[str, str]]:
     """The segments stored, and by key the reason for each file that could not be read."""
     # The random ending keeps a worker left over from a killed run from writing over this task's parts.
@@ -134,16 +137,20 @@ def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
         first_row += len(raw)
         yield _Chunk(segment, raw, conformed)
     if not _is_unchanged(job):
-        raise FileError("it changed while it was being read. It is taken up again on the next run.")
+        raise FileError(CHANGED)
 
 
 def _check_groups(contract: Contract, table: pa.Table) -> None:
     """Too many groups in one file must set that file aside, not stop every run from now on."""
-    if len(table) > 50:
+    if len(table) > MAX_GROUP_VALUES or any(_has_long_text(table[name]) for name in contract.group_columns):
         try:
             groups_of(table, contract)
         except InputError as error:
             raise FileError(str(error)) from None
+
+
+def _has_long_text(column: pa.ChunkedArray) -> bool:
+    return any(len(str(value)) > MAX_GROUP_LABEL_LENGTH for value in column.to_pylist())
 
 
 def groups_of(table: pa.Table, contract: Contract) -> pd.DataFrame:
@@ -159,7 +166,7 @@ def _is_unchanged(job: Job) -> bool:
         return False
 
 
-def _store(contract: Contract, key_columns: list[str], stem: Storage, chunks: list[_Chunk]) -> list[Segment]:
+def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: list[_Chunk]) -> list[Segment]:
     table = pa.concat_tables(chunk.conformed.table for chunk in chunks).unify_dictionaries().combine_chunks()
     sizes = [chunk.segment.rows for chunk in chunks]
     owners, starts = np.repeat(np.arange(len(chunks)), sizes), np.cumsum([0, *sizes])
@@ -188,7 +195,7 @@ def _store(contract: Contract, key_columns: list[str], stem: Storage, chunks: li
         if rule.scope == "share" and "column" in rule.kwargs and not rule.type.endswith("be_null")
     }
     groups = groups_of(table, contract)
-    times = np.where(lost, np.nan, as_floats(table[contract.time])) if contract.time else None
+    labels = table[contract.label].to_pandas().array if contract.label else None
     for place, chunk in enumerate(chunks):
         segment, own = chunk.segment, slice(starts[place], starts[place + 1])
         segment.part, segment.part_rows, segment.start = stem.name, len(table), int(starts[place])
@@ -196,7 +203,8 @@ def _store(contract: Contract, key_columns: list[str], stem: Storage, chunks: li
         segment.broken = {name: count[place] for name, count in by_rule.items() if count[place]}
         segment.unchecked = {name: count[place] for name, count in skipped.items()}
         segment.groups = {column: _group_counts(groups[column].array[own], lost[own]) for column in groups}
-        segment.latest = float(np.nanmax(times[own])) if times is not None and segment.accepted else None
+        by_label = {} if labels is None else _group_counts(labels[own], lost[own])
+        segment.labels = {key: read - gone for key, (read, gone) in by_label.items() if key and read > gone}
     return [chunk.segment for chunk in chunks]
 
 
@@ -221,13 +229,20 @@ def _broken_rules(
 
 
 def _with_keys(
-    contract: Contract, key_columns: list[str], table: pa.Table, owners: np.ndarray
+    contract: Contract, key_columns: KeyColumns, table: pa.Table, owners: np.ndarray
 ) -> tuple[pa.Table, np.ndarray]:
     """Identical rows are numbered within their own file, so that a second export of it lands on the same sides."""
-    rows = hash_rows(table, [name for name in (contract.id, contract.time) if name] + key_columns)
-    repeats = occurrences(combine(rows, owners), hash_rows(table, [contract.target] if contract.target else []))
-    prints = combine(rows, repeats)
-    keys = hash_rows(table, [contract.id]) if contract.id else prints
+    frozen = hash_rows(table, [name for name in (contract.id, contract.time) if name] + list(key_columns[0]))
+    added = [hash_rows(table, list(columns)) for columns in key_columns[1:]]
+    labels = hash_rows(table, [contract.target] if contract.target else [])
+    whole = reduce(combine, added, frozen)
+    repeats = occurrences(combine(whole, owners), [labels])
+    keys = prints = combine(whole, repeats)
+    if contract.id:
+        keys = hash_rows(table, [contract.id])
+    elif added:
+        # Added columns only order the rows that earlier models could not tell apart, so nothing that they saw moves.
+        keys = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
     for name, values in {KEY: keys, PRINT: prints, ROW: np.arange(len(table), dtype=np.int32)}.items():
         table = table.append_column(name, pa.array(values))
     return table, repeats

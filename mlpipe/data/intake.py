@@ -1,6 +1,6 @@
 """From a snapshot to the accepted rows, the quarantine, and the verdict of validation."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,8 @@ from distributed import Client
 from mlpipe.contract.model import Contract
 from mlpipe.data.file_verdicts import exceeds, reject_files
 from mlpipe.data.ingest import Segment
-from mlpipe.data.keys import key_columns
+from mlpipe.data.keys import ROW, KeyColumns, key_columns
+from mlpipe.data.labels import label_key
 from mlpipe.data.parts import Part, pack_kept
 from mlpipe.data.quarantine import Loss, write_quarantine
 from mlpipe.data.receipts import ingest_missing, rules_name
@@ -19,6 +20,7 @@ from mlpipe.data.repeats import EXPORTED_AGAIN, Holdings, repeated_rows
 from mlpipe.data.rules import Rule, compile_rules
 from mlpipe.data.snapshot import Snapshot, Source
 from mlpipe.futures import submit
+from mlpipe.limits import FEWEST_ROWS_A_CLASS
 from mlpipe.state.ledger import Ledger
 from mlpipe.state.project import Project
 from mlpipe.state.storage import Storage
@@ -30,7 +32,7 @@ _HASHES_A_TASK = 5_000_000
 class Intake:
     contract: Contract
     snapshot: Snapshot
-    key_columns: dict[str, str]
+    key_columns: KeyColumns
     folder: Storage
     quarantine: Storage
     arrivals: dict[str, float]
@@ -38,7 +40,7 @@ class Intake:
     """By key, for every file that could be read."""
     rejected: dict[str, str]
     repeats: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
-    """ROWs set aside because a later row repeats them, by part and reason."""
+    """ROWs set aside because of other rows, such as a later copy, by part and reason."""
     failed_rules: list[Rule] = field(default_factory=list)
     """Rules about shares, or about the whole data, that do not hold."""
     suite: dict[str, Any] = field(default_factory=dict)
@@ -48,6 +50,29 @@ class Intake:
         """From the earliest to arrive."""
         sources = [s for s in self.snapshot.sources if s.key in self.segments and s.key not in self.rejected]
         return sorted(sources, key=lambda source: (self.arrivals[source.key], source.file.name))
+
+    @property
+    def unsettled(self) -> list[str]:
+        """Files that changed before they could be read."""
+        known = self.segments.keys() | self.rejected.keys()
+        return [source.file.name for source in self.snapshot.sources if source.key not in known]
+
+    @property
+    def stray_labels(self) -> dict[str, int]:
+        """Unlisted classes with too few rows to learn, beside two that have enough. Most are slips of the hand."""
+        contract, counts = self.contract, Counter[str]()
+        for segment in self.usable_segments:
+            counts.update(segment.labels)
+        if sum(rows >= FEWEST_ROWS_A_CLASS for rows in counts.values()) < 2:
+            return {}
+        column = contract.all_columns[str(contract.label)]
+        meant = {label_key(value, column) for value in (contract.positive, *(column.values or ()))}
+        return {key: rows for key, rows in counts.items() if rows < FEWEST_ROWS_A_CLASS and key not in meant}
+
+    def set_aside(self, part: Part, reason: str, rows: np.ndarray) -> None:
+        if len(rows):
+            known = self.repeats.setdefault(part.file.name.removesuffix(".arrow"), {})
+            known[reason] = np.concatenate([known.get(reason, rows[:0]), rows])
 
     @property
     def usable_segments(self) -> list[Segment]:
@@ -112,6 +137,7 @@ def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger
     suite = submit(client, "describe suite", _suite, contract.name, rules)
     for is_test in (False, True):
         _set_repeats_aside(client, intake, [source for source in intake.usable if source.is_test == is_test])
+    _set_strays_aside(client, intake)
     losses = [
         Loss(segment, source.file.name, source.key in rejected)
         for source in snapshot.sources
@@ -137,9 +163,21 @@ def _set_repeats_aside(client: Client, intake: Intake, sources: list[Source]) ->
             submit(client, "find repeats", repeated_rows, holdings, column, has_id, i, slices) for i in range(slices)
         ]
         for part, *found in zip(holdings.parts, *client.gather(tasks), strict=True):
-            if len(rows := np.concatenate(found)):
-                known = intake.repeats.setdefault(part.file.name.removesuffix(".arrow"), {})
-                known[reason] = np.concatenate([known.get(reason, rows[:0]), rows])
+            intake.set_aside(part, reason, np.concatenate(found))
+
+
+def _set_strays_aside(client: Client, intake: Intake) -> None:
+    strays, label = intake.stray_labels, intake.contract.label
+    sources = [own for own in intake.usable if any(strays.keys() & s.labels.keys() for s in intake.segments[own.key])]
+    parts = intake.parts(sources)
+    tasks = [submit(client, "find stray labels", _rows_labelled, part, label, list(strays)) for part in parts]
+    for part, rows in zip(parts, client.gather(tasks), strict=True):
+        intake.set_aside(part, f"its class has fewer than {FEWEST_ROWS_A_CLASS} rows", rows)
+
+
+def _rows_labelled(part: Part, label: str, keys: list[str]) -> np.ndarray:
+    table = part.read([label])
+    return table[ROW].to_numpy()[table[label].to_pandas().isin(keys)]
 
 
 def _failed_rules(client: Client, intake: Intake, rules: list[Rule]) -> list[Rule]:

@@ -9,7 +9,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.features.parts import as_floats, look_up, one_array
 
 KEY = "__mlpipe_key"
-"""The hash of the id; without one, the same as PRINT."""
+"""The hash of the id; without one, of the frozen columns."""
 PRINT = "__mlpipe_print"
 """The hash of the row: the same for every export of it, whatever its label."""
 ROW = "__mlpipe_row"
@@ -18,18 +18,25 @@ ROW = "__mlpipe_row"
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def key_columns(contract: Contract, frozen: dict[str, str]) -> dict[str, str]:
-    """The frozen columns while the contract still has them all; otherwise its features and groups."""
+KeyColumns = list[dict[str, str]]
+"""Columns and their types: those frozen at the first run, then each set of features or groups added since."""
+
+
+def key_columns(contract: Contract, earlier: KeyColumns) -> KeyColumns:
+    """Frozen afresh, which starts a new split, when the contract no longer has them all."""
     kinds = {
         name: column.type.replace("integer", "number")
         for name, column in contract.all_columns.items()
         if name != contract.target
     }
-    if frozen and frozen.items() <= kinds.items():
-        return frozen
-    return {
-        name: kinds[name] for name in sorted({*contract.features, *contract.group_columns, *contract.logged.values()})
-    }
+    names = {*contract.features, *contract.group_columns, *contract.logged.values()}
+    wanted = {name: kinds[name] for name in sorted(names)}
+    known = {name: kind for columns in earlier for name, kind in columns.items()}
+    added = {name: kind for name, kind in wanted.items() if name not in known}
+    # Beside a separate test set, a key is compared with other files' and must tell all rows apart.
+    if not earlier or not known.items() <= kinds.items() or (added and contract.test_data):
+        return [wanted]
+    return [*earlier, added] if added else earlier
 
 
 def hash_rows(table: pa.Table, columns: list[str]) -> np.ndarray:
@@ -43,11 +50,11 @@ def combine(hashes: np.ndarray, more: np.ndarray) -> np.ndarray:
     return pd.util.hash_array(hashes * _ODD + more.astype(np.uint64, copy=False))
 
 
-def occurrences(hashes: np.ndarray, ties: np.ndarray) -> np.ndarray:
+def occurrences(hashes: np.ndarray, ties: list[np.ndarray]) -> np.ndarray:
     """0 for the first row with a hash, 1 for the second..., counted in the order of `ties`, not of the file."""
     numbers = np.zeros(len(hashes), np.uint64)
     repeated = np.flatnonzero(pd.Index(hashes).duplicated(keep=False))
-    ordered = repeated[np.lexsort((ties[repeated], hashes[repeated]))]
+    ordered = repeated[np.lexsort([own[repeated] for own in (*reversed(ties), hashes)])]
     numbers[ordered] = np.arange(len(ordered)) - np.searchsorted(hashes[ordered], hashes[ordered])
     return numbers
 

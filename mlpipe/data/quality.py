@@ -1,13 +1,16 @@
 """What validation found, as counts: for the terminal, the report and MLflow."""
 
 from collections import Counter, defaultdict
+from textwrap import shorten
 from typing import Any
 
 from mlpipe.data.file_verdicts import broken_share
 from mlpipe.data.intake import Intake
+from mlpipe.data.repeats import EXPORTED_AGAIN
 from mlpipe.data.rules import compile_rules
 from mlpipe.errors import listed
 from mlpipe.fairness.groups import group_name
+from mlpipe.limits import FEWEST_ROWS_A_CLASS
 
 _NOTABLE_EXTRA_LOSS = 0.05
 _NOTABLE_ROWS = 10
@@ -93,6 +96,10 @@ def _groups(intake: Intake) -> list[dict[str, Any]]:
                 for value, (read, lost) in values.items():
                     counts[column, value][0] += read
                     counts[column, value][1] += read if key in intake.rejected else lost
+    # A value that only a few bad rows have may be anything, such as a name in the wrong column.
+    for column, value in [key for key, (read, lost) in counts.items() if key[1] and read == lost < _NOTABLE_ROWS]:
+        read, _ = counts.pop((column, value))
+        counts[column, "(other values)"] = [own + read for own in counts[column, "(other values)"]]
     return [
         {"where": {column: value}, "name": group_name({column: value}), "read": read, "quarantined": lost}
         for (column, value), (read, lost) in sorted(counts.items(), key=lambda item: str(item[0]))
@@ -108,9 +115,15 @@ def _file_notes(intake: Intake) -> list[str]:
         "Absent from some files, and taken as missing there: {}.": absent,
         "Left out as byte-for-byte copies of other files: {}.": intake.snapshot.copies,
         "Still being written, so left for the next run: {}.": intake.snapshot.waiting,
+        f"A class needs {FEWEST_ROWS_A_CLASS} rows to be learned, so these are quarantined: {{}}.": [
+            f"{shorten(repr(key), 40)} ({rows} rows)" for key, rows in intake.stray_labels.items()
+        ],
         "These rules do not hold, but only warn: {}.": [rule.name for rule in intake.failed_rules if rule.only_warns],
     }
-    return [text.format(listed(names, 8)) for text, names in notes.items() if names]
+    found = [text.format(listed(names, 8)) for text, names in notes.items() if names]
+    if any(EXPORTED_AGAIN in reasons for reasons in intake.repeats.values()):
+        found.append("Rows that a later file repeats count once. If they are new observations, name a `time:` column.")
+    return found
 
 
 def _group_notes(groups: list[dict[str, Any]], rows: dict[str, int]) -> list[str]:

@@ -9,7 +9,8 @@ from distributed import Client, as_completed
 from mlpipe import stored
 from mlpipe.contract.columns import Reading
 from mlpipe.contract.model import Contract
-from mlpipe.data.ingest import Job, Segment, ingest
+from mlpipe.data.ingest import CHANGED, Job, Segment, ingest
+from mlpipe.data.keys import KeyColumns
 from mlpipe.data.read import PIECE_ROWS, plan_pieces
 from mlpipe.data.snapshot import Source
 from mlpipe.errors import FileError
@@ -24,7 +25,7 @@ Pieces = dict[str, dict[int, list[Segment]]]
 """By file key and piece."""
 
 
-def rules_name(contract: Contract, key_columns: dict[str, str]) -> str:
+def rules_name(contract: Contract, key_columns: KeyColumns) -> str:
     """Changes with anything that changes what ingest stores."""
     columns = {
         name: column.model_dump(exclude={"feature"}, exclude_defaults=True)
@@ -45,9 +46,12 @@ def read_receipts(folder: Storage) -> Pieces:
 
 
 def ingest_missing(
-    client: Client, contract: Contract, key_columns: dict[str, str], folder: Storage, sources: list[Source]
+    client: Client, contract: Contract, key_columns: KeyColumns, folder: Storage, sources: list[Source]
 ) -> tuple[dict[str, list[Segment]], dict[str, str]]:
-    """By key: the segments of each file that could be read, and the reason for each that could not."""
+    """By key: the segments of each file that could be read, and the reason for each that could not.
+
+    A file that is changing has neither.
+    """
     pieces = read_receipts(folder)
     needed = [source for source in sources if not _is_whole(pieces[source.key]) and not source.is_changing]
     errors: dict[str, str] = {}
@@ -57,13 +61,14 @@ def ingest_missing(
         planned, failed = plan.result()
         jobs += [job for job in planned if job.piece.index not in pieces[job.key]]
         errors |= failed
-    tasks = [submit(client, "validate", ingest, contract, list(key_columns), folder, some) for some in _bundled(jobs)]
+    tasks = [submit(client, "validate", ingest, contract, key_columns, folder, some) for some in _bundled(jobs)]
     for done, (_, (segments, failed)) in enumerate(as_completed(tasks, with_results=True, loop=client.loop), 1):
         _note(pieces, segments)
         errors |= failed
         if len(tasks) > 4 and done % -(-len(tasks) // 10) == 0:
             say(f"Validated {done:,} of {len(tasks):,} partitions")
     whole = [source.key for source in sources if _is_whole(pieces[source.key]) and source.key not in errors]
+    errors = {key: reason for key, reason in errors.items() if reason != CHANGED}
     return {key: [segment for _, piece in sorted(pieces[key].items()) for segment in piece] for key in whole}, errors
 
 

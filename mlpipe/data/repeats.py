@@ -8,6 +8,8 @@ from mlpipe.data.keys import PRINT, ROW, draw, hash_rows
 from mlpipe.data.parts import Part
 
 EXPORTED_AGAIN = "a later file has the same row"
+_VALUES_OF_A_VARIED_FILE = 20
+_FEW_TWINS = 0.01
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def repeated_rows(holdings: Holdings, unique: str | None, has_id: bool, slice_: 
     same = hashes[among[:-1]] == hashes[among[1:]]
     earlier, later = among[:-1][same], among[1:][same]
     if not unique:
-        earlier = earlier[_are_exports(holdings, files[earlier], files[later], has_id, slices)]
+        earlier = earlier[_are_exports(holdings, files[earlier], files[later], has_id, slices, np.bincount(files))]
     return [rows[earlier[parts[earlier] == part]] for part in range(len(found))]
 
 
@@ -60,7 +62,9 @@ def _hashes(part: Part, unique: str | None, slice_: int, slices: int) -> tuple[n
     return hashes[chosen], table[ROW].to_numpy()[chosen]
 
 
-def _are_exports(holdings: Holdings, earlier: np.ndarray, later: np.ndarray, has_id: bool, slices: int) -> np.ndarray:
+def _are_exports(
+    holdings: Holdings, earlier: np.ndarray, later: np.ndarray, has_id: bool, slices: int, in_slice: np.ndarray
+) -> np.ndarray:
     """Two people can have the same values, so it takes more matches than chance to call a file an export of another."""
     count = len(holdings.rows)
     pairs, pair_of, matches = np.unique(
@@ -70,4 +74,8 @@ def _are_exports(holdings: Holdings, earlier: np.ndarray, later: np.ndarray, has
     is_larger = holdings.rows[one] > holdings.rows[other]
     larger, smaller = np.where(is_larger, one, other), np.where(is_larger, other, one)
     exports = beyond_chance(matches * slices, holdings.rows[smaller], holdings.rows[larger], holdings.twins[larger])
-    return ((exports | (has_id and not holdings.twins.any())) & (one != other))[pair_of]
+    # Even where identical rows are common, chance does not give two files every one of many values equally often.
+    is_varied = holdings.rows[one] - holdings.twins[one] >= _VALUES_OF_A_VARIED_FILE
+    exports |= is_varied & (matches == in_slice[one]) & (matches == in_slice[other])
+    id_tells = has_id and holdings.twins.sum() <= _FEW_TWINS * holdings.rows.sum()
+    return ((exports | id_tells) & (one != other))[pair_of]

@@ -4,6 +4,7 @@ import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mlpipe.data.files import DataFile, filesystem, list_files, without_secrets
 from mlpipe.errors import InputError
@@ -13,7 +14,7 @@ from mlpipe.state.storage import digest
 UNFINISHED_SECONDS = 60
 """How long after its last change a Parquet file with no footer still counts as being written."""
 _PARQUET_MARK = b"PAR1"
-_NOT_ABOUT_THE_MODEL = {
+_NOT_ABOUT_THE_MODEL: dict[str, Any] = {
     "data": True,
     "test_data": True,
     "state": True,
@@ -62,18 +63,19 @@ def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
 
     sources: dict[str, Source] = {}
     copies = []
-    for file in (file for file in listing if places[file] in current):
+    # Test files first, so that a copy of one is not trained on.
+    for file in sorted((file for file in listing if places[file] in current), key=lambda file: not listing[file]):
         source = Source(file, current[places[file]][1], listing[file], keys.get(file, "") is None)
-        first = sources.setdefault(source.key, source)
-        if first.is_test != source.is_test:
-            raise InputError(f"{file.name} under test_data is a copy of {first.file.name} under data. Remove one.")
-        if first is not source and file.size:
+        if sources.setdefault(source.key, source) is not source and file.size:
             copies.append(file.name)
     waiting = [file.name for file, key in keys.items() if key is None]
-    # Another MLflow store has no champion yet, so it needs a run even if nothing else has changed.
+    return Snapshot(sorted(sources.values(), key=lambda own: own.is_test), copies, waiting, contract_digest(project))
+
+
+def contract_digest(project: Project) -> str:
+    """Another MLflow store has no champion yet, so it counts as a change too."""
     store = "" if project.has_own_store else without_secrets(project.tracking_uri)
-    contract = digest(project.contract.model_dump(exclude=_NOT_ABOUT_THE_MODEL, exclude_defaults=True), store)  # type: ignore[arg-type]
-    return Snapshot(list(sources.values()), copies, waiting, contract)
+    return digest(project.contract.model_dump(exclude=_NOT_ABOUT_THE_MODEL, exclude_defaults=True), store)
 
 
 def _list(project: Project) -> dict[DataFile, bool]:

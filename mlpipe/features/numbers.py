@@ -8,6 +8,8 @@ from mlpipe.stored import stored
 
 # Far past anything learned from, yet small enough that no product overflows float32.
 _FURTHEST = 1e6
+_LARGEST = 1e100
+"""Its square is still finite."""
 _ROWS_FOR_BINS = 20_000
 _CELLS_FOR_A_BLOCK = 2_000_000
 
@@ -52,7 +54,7 @@ def fit_block(column: str, parts: list[str], matrix: np.ndarray) -> list[NumberS
 
 
 def fit_number(column: str, part: str, values: np.ndarray) -> NumberScale:
-    seen = values[~np.isnan(values)]
+    seen = values[~np.isnan(values)].clip(-_LARGEST, _LARGEST)
     has_gaps = len(seen) < len(values)
     if not len(seen):
         return NumberScale(column, part, 0.0, 1.0, has_gaps, np.zeros(0))

@@ -18,6 +18,12 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
+def compile_templates() -> None:
+    environment = _environment()
+    for name in environment.list_templates():
+        environment.get_template(name)
+
+
 def save_page(html: str, path: str | os.PathLike) -> None:
     """The whole page or nothing."""
     target = Path(path)

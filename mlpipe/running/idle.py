@@ -6,6 +6,7 @@ from mlpipe.data.snapshot import Snapshot
 from mlpipe.errors import InputError, listed
 from mlpipe.state.ledger import Ledger
 from mlpipe.state.project import Project
+from mlpipe.tracking.store import has_store
 
 Result = dict[str, Any]
 """The JSON of `mlpipe run`; docs/commands.md lists its keys."""
@@ -35,12 +36,17 @@ def idle_result(
     if is_scheduled and not snapshot.sources:
         return bare_result(project, ledger, "unchanged", f"There is no data yet.{waiting}")
     require_data(project, snapshot)
-    if force or snapshot.digest != ledger.snapshot:
+    if force or snapshot.digest != ledger.snapshot or (ledger.champion and not has_store(project)):
         return None
     if ledger.error and not is_scheduled:
         raise InputError(ledger.error)
     last = f" The last run was blocked: {ledger.blocked}" if ledger.blocked else ""
     return bare_result(project, ledger, "unchanged", f"The data and the contract have not changed.{waiting}{last}")
+
+
+def unsettled_result(project: Project, ledger: Ledger, files: list[str]) -> Result:
+    """Nothing is recorded, so the next run looks again."""
+    return bare_result(project, ledger, "unchanged", f"Still being written, so left for the next run: {listed(files)}.")
 
 
 def require_data(project: Project, snapshot: Snapshot) -> None:

@@ -47,30 +47,34 @@ def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study:
         findings["notes"] = [*findings["notes"], *contest.course.notes]
         findings["candidates"] = [*(lines[entry.line["algorithm"]] for entry in study.entries), *failed_lines(contest)]
         findings["learning_curve"] = study.curve and study.curve.result()
-        outcome, reason = decision.outcome, decision.reason
         run.registry.withdraw_waiting()  # It was judged on data that is no longer the latest.
-        if outcome == "promoted":
-            outcome, reason = _promote(run, study, decision, findings, *logged[choice.chosen.name])
+        result = run.result(intake, decision.outcome, decision.reason) | findings
+        if decision.outcome == "promoted":
+            result |= _register(run, study, decision, result, *logged[choice.chosen.name])
         _remember_audits(run, decision)
         run.note_training(dataset, {name: model for name, (_, model) in logged.items() if model})
-        return _close(run, book, intake, run.result(intake, outcome, reason) | findings)
+        _close(run, book, intake, result)
+        if version := result.get("registered_version"):
+            (run.registry.hold_for_approval if result["waiting_version"] else run.registry.crown)(version)
+        return result
 
 
-def _promote(
-    run: Run, study: Study, decision: Decision, findings: Result, mlflow_run: str, model: str | None
-) -> tuple[str, str]:
+def _register(run: Run, study: Study, decision: Decision, result: Result, mlflow_run: str, model: str | None) -> Result:
+    """Returns what changes in the result once the new version has its alias."""
     registry = run.registry
-    version = registry.register(mlflow_run, str(model), verdict_tags(findings) | {"run": run.name}, decision.reason)
+    version = registry.register(mlflow_run, str(model), verdict_tags(result) | {"run": run.name}, decision.reason)
     say(f"Registered version {version}; checking that it loads")
     saved, scored = registry.read(version), decision.confirmation.scored
     if not submit(run.client, "reload model", scores_the_same, saved, study.model, scored, priority=9).result():
         raise MlpipeError(f"version {version} does not score as it did before it was saved, so it was not promoted.")
-    findings["registered_version"] = version
     if run.project.contract.retrain.approval:
-        registry.hold_for_approval(version)
-        return "kept", f"Version {version} waits for approval: {decision.reason}"
-    registry.crown(version)
-    return "promoted", f"Version {version} is the champion: {decision.reason}"
+        reason = f"Version {version} waits for approval: {decision.reason}"
+        return {"registered_version": version, "outcome": "kept", "reason": reason, "waiting_version": version}
+    reason, champion = (
+        f"Version {version} is the champion: {decision.reason}",
+        {"version": version, "algorithm": result["chosen"]},
+    )
+    return {"registered_version": version, "reason": reason, "champion": champion}
 
 
 def _remember_audits(run: Run, decision: Decision) -> None:
@@ -82,6 +86,7 @@ def _remember_audits(run: Run, decision: Decision) -> None:
     known = {(own["name"], own["measure"], own["class"]): own for own in (*ledger.failed_before, *failures)}
     ledger.failed_before = list(known.values())
     if defence and defence.audit:
+        ledger.alarm = defence.alarm
         run.registry.mark_failing(defence.version, "; ".join(defence.faults))
         ledger.champion_audits[str(defence.version)] = ledger.champion_audits.get(str(defence.version), 0) + 1
 

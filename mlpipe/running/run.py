@@ -10,6 +10,7 @@ from distributed import Client
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.intake import Intake
 from mlpipe.errors import listed
+from mlpipe.report.pages import compile_templates
 from mlpipe.running.idle import Result, bare_result
 from mlpipe.state.history import new_run_name, record_decision
 from mlpipe.state.ledger import read_ledger, write_ledger
@@ -26,9 +27,10 @@ class Run:
         self.project, self.client = project, client
         self.name = new_run_name()
         self.ledger = read_ledger(project.storage)
-        # MLflow takes seconds to import and open, which pass while the cluster works.
+        # MLflow and the report take seconds to get ready, which pass while the cluster works.
         opener = ThreadPoolExecutor(1)
         self._store: Future[Any] = opener.submit(open_store, project)
+        opener.submit(compile_templates)
         opener.shutdown(wait=False)
 
     @property
@@ -41,7 +43,8 @@ class Run:
     def reason_to_wait(self, intake: Intake) -> tuple[str, str] | None:
         """The outcome and its reason, if the accepted rows give no cause to train again."""
         trained, files = self.ledger.trained, intake.accepted_by_file()
-        if trained.get("contract") != intake.snapshot.contract:
+        lost_champion = self.ledger.champion and self.registry.aliased(CHAMPION) is None
+        if trained.get("contract") != intake.snapshot.contract or trained["tests"] != _tests(intake) or lost_champion:
             return None
         with_rows = [{key: rows for key, rows in own.items() if rows} for own in (trained["files"], files)]
         if with_rows[0] == with_rows[1]:
@@ -57,7 +60,13 @@ class Run:
     def result(self, intake: Intake, outcome: str, reason: str) -> Result:
         """What every result has."""
         ledger, registry = self.ledger, self.registry
-        ledger.champion, ledger.waiting_version = registry.describe(CHAMPION), registry.aliased(WAITING)
+        champion = registry.describe(CHAMPION)
+        if champion and champion != ledger.champion:
+            why = f"Version {champion['version']} became the champion in a run that was cut short, or in MLflow itself."
+            record_decision(
+                self.project.storage, f"{self.name}+", {"outcome": "promoted", "reason": why, "champion": champion}
+            )
+        ledger.champion, ledger.waiting_version = champion, registry.aliased(WAITING)
         result = bare_result(self.project, ledger, outcome, reason)
         rejected = {"rejected_files": list(_rejected(intake).values()), "newly_rejected": self.newly_rejected(intake)}
         return result | {"run": self.name, "rows": intake.rows, **rejected}
@@ -70,8 +79,8 @@ class Run:
     def note_training(self, dataset: Dataset, models: dict[str, str]) -> None:
         intake = dataset.intake
         self.ledger.split = asdict(dataset.split)
-        files = intake.accepted_by_file()
-        self.ledger.trained = {"run": self.name, "contract": intake.snapshot.contract, "files": files, "models": models}
+        files = {"files": intake.accepted_by_file(), "tests": _tests(intake)}
+        self.ledger.trained = {"run": self.name, "contract": intake.snapshot.contract, "models": models, **files}
 
     def finish(self, intake: Intake, result: Result, error: str | None = None) -> Result:
         """The last step: only now does the snapshot count as done."""
@@ -83,11 +92,17 @@ class Run:
         record_decision(self.project.storage, self.name, decision | files | {"verdict": result["audit"].get("verdict")})
         ledger.snapshot, ledger.rows, ledger.arrivals = snapshot.digest, intake.rows, intake.arrivals
         ledger.rejected, ledger.rules, ledger.key_columns = _rejected(intake), intake.folder.name, intake.key_columns
-        ledger.error = error
-        if result["outcome"] != "unchanged":
-            ledger.blocked = result["reason"] if result["outcome"] == "blocked" else None
+        ledger.error, ledger.champion, ledger.waiting_version = error, result["champion"], result["waiting_version"]
+        blocked = result["reason"] if result["outcome"] == "blocked" else None
+        if result["candidates"]:
+            ledger.trained["blocked"] = blocked
+        ledger.blocked = blocked or ledger.trained.get("blocked")
         write_ledger(self.project.storage, ledger)
         return result
+
+
+def _tests(intake: Intake) -> list[str]:
+    return sorted(source.key for source in intake.usable if source.is_test)
 
 
 def _rejected(intake: Intake) -> dict[str, dict[str, str]]:

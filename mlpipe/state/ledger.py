@@ -22,16 +22,18 @@ class Ledger:
     """By content: the name of each file that is set aside, and why."""
     rules: str = ""
     """The folder of parts that goes with the contract's present rules."""
-    key_columns: dict[str, str] = field(default_factory=dict)
-    """The columns that decide a row's side when there is no id, frozen at the first run."""
+    key_columns: list[dict[str, str]] = field(default_factory=list)
+    """The columns that decide a row's side when there is no id: `data.keys.KeyColumns`."""
     split: dict[str, Any] | None = None
     trained: dict[str, Any] = field(default_factory=dict)
-    """The last run that trained: its `run`, `contract` digest, accepted rows by file in `files`, and `models`."""
+    """The last training: its `run`, `contract` digest, `files` with their rows, `tests`, `models`, `blocked`."""
     failed_before: list[dict[str, Any]] = field(default_factory=list)
     champion: dict[str, Any] | None = None
     """A copy of what the registry says, so that an idle run need not open it."""
     champion_audits: dict[str, int] = field(default_factory=dict)
     """By version: how often it has been audited again."""
+    alarm: dict[str, Any] = field(default_factory=dict)
+    """While a champion fails on some files: its `version`, their keys in `files`, and its `failures`."""
     waiting_version: int | None = None
     blocked: str | None = None
     """Why the last run was blocked, if it was."""

@@ -14,8 +14,9 @@ from mlpipe.fairness.gate import judge
 from mlpipe.fairness.policy import Policy
 from mlpipe.fairness.tally import Tally, tally_binary
 from mlpipe.fairness.view import GroupView
+from mlpipe.limits import FEWEST_ROWS_A_CLASS
 from mlpipe.tasks.base import Counts, Head, Task, Verdict, refuse_keys
-from mlpipe.tasks.classification import FEWEST_ROWS_A_CLASS, places_of
+from mlpipe.tasks.classification import places_of
 from mlpipe.tasks.metrics import TWO_CLASS_METRICS, Measured, Metric, Outcome, Truth, auc, mean
 from mlpipe.tasks.other_heads import Alert
 from mlpipe.tasks.planting import planted

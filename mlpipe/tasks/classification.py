@@ -18,13 +18,11 @@ from mlpipe.fairness.slices import find_weak_slices
 from mlpipe.fairness.tally import Tally, tally_binary, tally_classes
 from mlpipe.fairness.threshold import choose_threshold
 from mlpipe.features.parts import look_up, one_array
-from mlpipe.limits import MAX_CLASSES
+from mlpipe.limits import FEWEST_ROWS_A_CLASS, MAX_CLASSES
 from mlpipe.settings import Scalar
 from mlpipe.tasks.base import BLEND, Head, Supervised, Task
 from mlpipe.tasks.heads import ManyClasses, TwoClasses
 from mlpipe.tasks.metrics import MANY_CLASS_METRICS, TWO_CLASS_METRICS, Outcome, Truth, log_losses
-
-FEWEST_ROWS_A_CLASS = 10
 
 
 @dataclass(frozen=True)

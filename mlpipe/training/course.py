@@ -89,9 +89,13 @@ def plan_course(client: Client, dataset: Dataset) -> Course:
     rarest = int(by_side[VALIDATION].min()) if task.classes else dataset.rows(VALIDATION).count
     can_fold = task.cross_validates and not dataset.split.time
     folds = _fold_count(development.count, rows_at_once(task), rarest) if can_fold else 1
-    if folds > 1:
+    pairs = [development.fold(fold, folds) for fold in range(folds)]
+    if folds > 1 and task.contract.id:  # With few ids, a fold may get none.
+        tables = [submit(client, "load rows", held.load, []) for _, held in pairs]
+        sizes = client.gather([submit(client, "count rows", len, table) for table in tables])
+        pairs = [pair for pair, size in zip(pairs, sizes, strict=True) if size]
+    if len(pairs) > 1:
         by_side[VALIDATION] = by_side[TRAINING] = by_side[TRAINING] + by_side[VALIDATION]
-        pairs = [development.fold(fold, folds) for fold in range(folds)]
     else:
         validation = dataset.rows(VALIDATION)
         for_rarest = min(validation.count * 2000 // max(rarest, 1), 2 * rows_at_once(task))
@@ -181,6 +185,9 @@ def holdout_of(task: Task, tables: list[pa.Table]) -> Holdout:
 
 
 def learn_encoder(task: Task, table: pa.Table) -> Encoder:
+    weighed = weights_of(task, table) > 0
+    if task.contract.weight and len(set(task.target(table)[weighed][:100_000])) < min(2, max(1, task.classes)):
+        raise InputError(f"{task.contract.weight!r} is 0 in all rows, or in all but one class's. Fix the weights.")
     types: dict[str, str] = {name: column.type for name, column in task.contract.features.items()}
     return task.learn_encoder(table, types, _effect_folds(table))
 

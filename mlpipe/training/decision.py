@@ -34,6 +34,7 @@ class Defence:
     faults: list[str] = field(default_factory=list)
     audit: Verdict | None = None
     drift: dict[str, Any] | None = None
+    alarm: dict[str, Any] = field(default_factory=dict)
     challenger_audit: Verdict | None = None
     """On the new files' test rows, where the champion fails those."""
 
@@ -97,8 +98,10 @@ def _standing(champion: Model, task: Task, split: Any) -> tuple[str | None, list
 
 def _training_counts(dataset: Dataset, task: Task) -> pd.DataFrame:
     counts = dataset.counts(TRAINING)
-    frame = counts[task.contract.group_columns].assign(n=counts[COUNT])
-    return frame.assign(positives=counts[COUNT] * counts[LABEL].map(task.labels)) if task.classes == 2 else frame
+    totals = {"n": counts[COUNT]}
+    if task.classes == 2:
+        totals["positives"] = counts[COUNT] * counts[LABEL].map(task.labels)
+    return pd.concat([counts[task.contract.group_columns], pd.DataFrame(totals)], axis=1)
 
 
 def _audit_champion(
@@ -106,7 +109,9 @@ def _audit_champion(
 ) -> None:
     """On all test rows, and on those of the new files alone, which old rows would otherwise outweigh."""
     client, task = contest.client, contest.task
-    seen = {*defence.files, *ledger.trained.get("files", ())}
+    # Files that it has failed on stay new until it, or a successor, clears them.
+    alarm = ledger.alarm if ledger.alarm.get("version") == defence.version else {}
+    seen = {*defence.files, *ledger.trained.get("files", ())} - {*alarm.get("files", ())}
     new_rows, new_test_rows = dataset.rows_not_in(seen, TRAINING, VALIDATION, TEST), dataset.rows_not_in(seen, TEST)
     drifted = submit(client, "measure drift", drift, task, defence.model, new_rows) if new_rows else None
     models = {CHAMPION: defence.model, CHALLENGER: challenger}
@@ -118,10 +123,13 @@ def _audit_champion(
     policy = task.contract.fairness
     audits = [task.judge(assessments[0].tally, policy, alpha=alpha)]
     lenient = policy.model_copy(update={"require_pass": False})
-    audits += [task.judge(own.tally, lenient, alpha=alpha) for own in assessments[1:]]
+    audits += [
+        task.judge(own.tally, lenient, alpha=alpha, failed_before=alarm.get("failures", ())) for own in assessments[1:]
+    ]
     if on_new_rows and not audits[1].clears:
         # A successor with the same fault would only silence the alarm.
-        tally = on_new_rows[CHALLENGER].tally
+        tally, files = on_new_rows[CHALLENGER].tally, sorted(dataset.intake.accepted_by_file().keys() - seen)
+        defence.alarm = {"version": defence.version, "files": files, "failures": audits[1].failures}
         defence.challenger_audit = task.judge(tally, lenient, alpha=alpha, failed_before=audits[1].failures)
     defence.audit = next((audit for audit in audits if not audit.clears), audits[0])
     defence.faults = objections(task, assessments[0])

@@ -108,6 +108,13 @@ def test_weights_decide_what_is_learned(folder):
     assert (scored.prediction == scored.ill).mean() > 0.85
 
 
+def test_the_largest_float_as_a_code_does_no_harm(folder):
+    frame = patients(500)
+    frame.loc[::50, "noise"] = 1.7e308
+    result = folder.contract(algorithms=None).add("a", frame).run()
+    assert result["outcome"] == "promoted" and all(line["metrics"]["roc_auc"] > 0.85 for line in result["candidates"])
+
+
 def test_one_failing_algorithm_is_reported_and_the_others_go_on(folder):
     folder.contract(
         algorithms=["logistic_regression", "decision_tree"], parameters={"decision_tree": {"criterion": "x"}}

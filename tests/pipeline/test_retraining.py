@@ -78,6 +78,7 @@ def test_the_challenger_must_be_better_and_a_rollback_lasts(folder):
         ({"columns": CONTRACT["columns"] | {"noise": {"type": "number", "feature": False}}}, "it uses noise"),
         ({"operating_point": {"min_specificity": 0.99}}, "operating point"),
         ({"algorithms": ["decision_tree"]}, "no longer lists its algorithm"),
+        ({"reading": {"missing_values": ["east"]}}, "may have learned from the test rows"),
         ({"id": "patient"}, "may have learned from the test rows"),
     ],
 )
@@ -94,6 +95,7 @@ def test_a_champion_that_fails_a_new_batch_is_reported_loudly(folder):
     assert "Version 1 fails on today's data" in result["warnings"][0] and "sex = female" in result["warnings"][0]
     assert result["previous_champion"]["audit"]["verdict"] == "fail"
     assert result["outcome"] == "blocked" and "also fails the gate on the new rows" in result["reason"]
+    assert folder.add("c", useless_for_women(10, 2)).run()["outcome"] == "blocked", "the alarm lasts"
     assert "female" in folder.mlflow.get_model_version("model", "1").tags["failing"]
 
 
@@ -110,7 +112,9 @@ def test_a_winner_waits_for_approval(folder):
     assert (result["outcome"], result["champion"], result["waiting_version"]) == ("kept", None, 1)
     with pytest.raises(InputError, match="Version 1 is"):
         mlpipe.promote(folder.path, 2)
-    mlpipe.promote(folder.path, 1)
+    with pytest.raises(InputError, match="contract has changed"):
+        mlpipe.promote(folder.contract(floors={"roc_auc": 0.9999}).path, 1)
+    mlpipe.promote(folder.contract(retrain={"approval": True}).path, 1)
     assert folder.run()["champion"]["version"] == 1 and mlpipe.status(folder.path)["waiting_version"] is None
 
 
@@ -144,6 +148,38 @@ def test_a_file_still_being_written_waits(folder):
     os.utime(folder.data / "b.parquet", (0, 0))
     result = folder.run()
     assert result["rows"]["accepted"] == 300 and [file["name"] for file in result["rejected_files"]] == ["b.parquet"]
+
+
+def test_nothing_is_trained_without_a_file_that_is_being_written_again(folder):
+    folder.add("a", patients(400)).add("b", patients(400, 1)).run()
+    whole = (folder.data / "b.parquet").read_bytes()
+    (folder.data / "b.parquet").write_bytes(whole[:500])
+    folder.contract(columns=CONTRACT["columns"] | {"noise": {"type": "number", "minimum": -50}})
+    assert "Still being written" in folder.run()["reason"]
+    (folder.data / "b.parquet").write_bytes(whole)
+    assert folder.run()["split"]["rows"]["training"] > 450
+
+
+def test_making_some_files_the_test_set_is_a_change(folder):
+    folder.add("a", patients(600)).add("b", patients(300, 1)).run()
+    assert folder.contract(test_data="incoming/b.parquet").run()["split"]["rows"]["test"] == 300
+
+
+def test_a_mistyped_label_is_quarantined_and_named(folder):
+    folder.add("a", patients(600)).run()
+    frame = patients(300, 1)
+    frame.loc[:1, "ill"] = "yse"
+    result = folder.add("b", frame).run()
+    assert result["rows"]["quarantined"] == 2 and result["previous_champion"]["metrics"]
+    assert "A class needs 10 rows to be learned, so these are quarantined: 'yse' (2 rows)." in result["notes"]
+
+
+def test_a_champion_that_no_finished_run_recorded_enters_the_story(folder):
+    folder.add("a", patients(400)).run()
+    for file in [folder.project.local / "state.json", *(folder.project.local / "history").iterdir()]:
+        file.unlink()
+    folder.run()
+    assert [run["outcome"] for run in mlpipe.status(folder.path)["runs"]] == ["kept", "promoted"]
 
 
 def test_late_and_corrected_labels_take_effect(folder):

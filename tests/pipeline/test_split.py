@@ -71,6 +71,32 @@ def test_a_row_keeps_its_side_through_exports_corrections_and_new_columns(folder
     assert rows.extra.notna().all(), "the later export counts, and only once"
 
 
+def test_rows_that_only_added_features_tell_apart_keep_their_sides_and_all_count(folder, sides_of):
+    frame = patients(1000).assign(score=lambda own: own.marker.round())
+    coarse = {"score": {"type": "number"}}
+    folder.contract(columns=coarse).add("a", frame).run()
+    seen_coarsely = sides_of(folder)[1].groupby(["score", "sex", "ill", "side"]).size()
+    assert folder.contract(columns=coarse | CONTRACT["columns"]).run()["previous_champion"]["metrics"]
+    before = sides_of(folder)[1]
+    assert before.groupby(["score", "sex", "ill", "side"]).size().equals(seen_coarsely)
+    folder.add("a", frame.sample(frac=1, random_state=1)).add("b", frame.assign(marker=frame.marker + 1e-3))
+    intake, after = sides_of(folder)
+    assert side_by_marker(before).items() <= side_by_marker(after).items() and intake.rows["accepted"] == 2000
+
+
+@pytest.mark.parametrize(("identifier", "copied", "accepted"), [(None, 2001, 2001), ("patient", 4, 2001)])
+def test_an_export_is_known_among_identical_rows(folder, sides_of, identifier, copied, accepted):
+    frame = patients(2000).round({"marker": 1, "noise": 0}).iloc[[*range(2000), 1999]]
+    folder.contract(id=identifier).add("a", frame).add("b", frame[:copied], compression="gzip")
+    assert sides_of(folder)[0].rows["accepted"] == accepted
+
+
+def test_ten_ids_are_enough_for_every_algorithm(folder):
+    frame = patients(500).assign(patient=[f"clinic{number % 10}" for number in range(500)])
+    result = folder.contract(id="patient", algorithms=None).add("a", frame).run()
+    assert 1 < result["split"]["folds"] < 5 and not [line for line in result["candidates"] if "error" in line]
+
+
 def test_time_tests_on_the_latest_rows_and_keeps_a_straddling_id_out(folder, sides_of):
     frame = dated(1000, "2024-01-01")
     frame.loc[[700, 990], "patient"] = frame.patient[0]
@@ -96,7 +122,9 @@ def test_late_old_rows_never_pull_the_test_rows_back(folder, sides_of):
 
 
 def test_a_window_uses_only_recent_rows(folder, sides_of):
-    _, rows = sides_of(folder.contract(time="day", retrain={"window": "29d"}).add("a", dated(1000, "2024-01-01")))
+    frame = dated(1000, "2024-01-01")
+    frame.loc[999, "day"] = pd.Timestamp("2204-04-09")
+    _, rows = sides_of(folder.contract(time="day", retrain={"window": "29d"}).add("a", frame))
     assert (rows.side != UNUSED).sum() == 300
 
 
@@ -115,6 +143,7 @@ def test_a_separate_test_set_loses_the_rows_that_training_has(folder, sides_of, 
         (patients(10), {}, "10 usable rows, and at least 50"),
         (patients(200).assign(ill="yes"), {}, "only one class"),
         (patients(200).assign(ill=["yes"] * 2 + ["no"] * 198), {}, "at least 10 rows each.*'yes' in 2 rows"),
+        (patients(200).assign(weight=0.0), {"weight": "weight"}, "'weight' is 0 in all rows"),
         (patients(200), {"positive": "Y"}, "'Y' never occurs in 'ill', which has"),
         (patients(200), {"positive": None}, "Add `positive:` with 'no' or 'yes'"),
         (patients(300).assign(ill=["yes", "no", "maybe"] * 100), {}, "has 3 classes"),
@@ -135,7 +164,7 @@ def test_data_that_cannot_be_trained_on_says_what_is_needed(folder, frame, chang
 
 def test_a_side_with_few_of_a_class_is_pointed_out(folder):
     frame = patients(400).assign(ill=lambda own: np.where(own.marker > 1, "high", "low"))
-    frame.loc[:1, "ill"] = "rare"
+    frame.loc[:11, "ill"] = "rare"
     result = folder.contract(positive=None).add("a", frame).run()
     assert result["outcome"] == "promoted"
     assert any("test rows have only" in note and "'rare'" in note for note in result["notes"])

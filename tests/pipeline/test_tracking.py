@@ -47,6 +47,7 @@ def test_groups_that_differ_only_in_punctuation_or_case_keep_their_own_names():
 def test_no_value_of_a_row_reaches_mlflow_or_prefect(folder, servers):
     frame = patients(600).assign(patient=lambda own: "SECRET-" + own.patient).astype({"noise": str})
     frame.loc[0, "noise"], frame.loc[1, "marker"], frame.loc[2, "site"] = "SECRET-text", 987654.25, "SECRET-site"
+    frame.loc[0, "sex"] = "SECRET name"
     columns = CONTRACT["columns"] | {"seen": {"type": "datetime"}}
     folder.contract(id="patient", algorithms=None, columns=columns).add("a", frame.assign(seen="2024-01-01"))
     patients(50, 1).assign(seen="03/04/1987").to_csv(folder.data / "ambiguous.csv", index=False)

@@ -1,0 +1,43 @@
+"""What a release stored opens, whole, in this one."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import mlpipe
+
+RELEASES = sorted(Path(__file__).parent.glob("*.zip"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda file: file.stem)
+def recorded(request, tmp_path):
+    with zipfile.ZipFile(request.param) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+def test_this_release_is_recorded():
+    assert mlpipe.__version__ in [file.stem for file in RELEASES]
+
+
+def test_every_stored_model_keeps_its_answers(recorded):
+    rows = pd.read_parquet(recorded / "incoming")[:5]
+    for name, models in json.loads((recorded / "answers.json").read_text()).items():
+        for model, answers in models.items():
+            scored = mlpipe.predict(recorded / f"{name}.yaml", rows, model=model)[list(answers[0])]
+            for found, expected in zip(json.loads(scored.to_json(orient="records")), answers, strict=True):
+                for column, value in expected.items():
+                    assert found[column] == pytest.approx(value, abs=1e-6), (name, model, column)
+
+
+@pytest.mark.parametrize("name", ["repaired", "classes"])
+def test_stored_state_is_carried_on(recorded, servers, name):
+    contract, parts = recorded / f"{name}.yaml", recorded / ".mlpipe" / "models" / name / "parts"
+    stored = set(parts.rglob("*"))
+    assert mlpipe.run(contract)["outcome"] == "unchanged"
+    assert [run["outcome"] for run in mlpipe.status(contract)["runs"]] == ["promoted"]
+    again = mlpipe.run(contract, force=True, quiet=True)
+    assert again["previous_champion"]["misfit"] is None and set(parts.rglob("*")) == stored
