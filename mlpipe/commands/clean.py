@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from mlpipe import stored
 from mlpipe.contract.load import load_project
-from mlpipe.data.ingest import Segment
+from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import take_snapshot
 from mlpipe.state.ledger import Ledger, read_ledger
 from mlpipe.state.lock import exclusive

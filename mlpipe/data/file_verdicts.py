@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from mlpipe.contract.model import Contract
-from mlpipe.data.ingest import Segment
 from mlpipe.data.rules import Rule, compile_rules, required_columns
+from mlpipe.data.segments import Segment
 from mlpipe.errors import listed
 
 

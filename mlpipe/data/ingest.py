@@ -5,33 +5,31 @@ A receipt is written last. A piece that has one is never read again under the sa
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mlpipe import stored
 from mlpipe.contract.model import Contract
 from mlpipe.data.cast import Conformed, conform
 from mlpipe.data.files import list_files
 from mlpipe.data.headers import match_headers
-from mlpipe.data.keys import KEY, PRINT, ROW, KeyColumns, combine, hash_rows, occurrences
+from mlpipe.data.keys import KeyColumns, with_keys
 from mlpipe.data.labels import label_spellings
 from mlpipe.data.parts import write_part
+from mlpipe.data.quarantine import write_bad_rows
 from mlpipe.data.read import PIECE_CELLS, PIECE_ROWS, Piece, column_names, naming, read_piece
 from mlpipe.data.rules import NO_LABEL, NOT_NULL, Rule, compile_rules, type_rule
-from mlpipe.data.write import align
+from mlpipe.data.segments import Segment
 from mlpipe.errors import FileError, InputError
 from mlpipe.fairness.groups import group_labels
 from mlpipe.features.parts import as_floats
 from mlpipe.limits import MAX_CLASSES, MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
 from mlpipe.state.storage import Storage, digest
 
-RULES = "__mlpipe_rules"
 CHANGED = "it changed while it was being read"
 
 
@@ -42,37 +40,6 @@ class Job:
     key: str
     piece: Piece
     pieces: int
-
-
-@stored.stored
-@dataclass
-class Segment:
-    """Counts for a run of a file's rows that went into one part."""
-
-    key: str
-    piece: int
-    pieces: int
-    first_row: int
-    rows: int
-    absent: list[str]
-    extra: list[str]
-    spellings: dict[str, Any]
-    part: str = ""
-    part_rows: int = 0
-    start: int = 0
-    """The ROW of its first row."""
-    accepted: int = 0
-    bad: int = 0
-    """Rows that break a rule; a row that only lacks its label is set aside, but is not bad."""
-    twins: int = 0
-    """Accepted rows that repeat another of the segment."""
-    labels: dict[str, int] = field(default_factory=dict)
-    """Accepted rows by label key."""
-    broken: dict[str, int] = field(default_factory=dict)
-    unchecked: dict[str, int] = field(default_factory=dict)
-    """By rule about a share: the rows that it skips, having no value."""
-    groups: dict[str, dict[str | None, list[int]]] = field(default_factory=dict)
-    """By column and value: rows read, and rows set aside."""
 
 
 @dataclass(frozen=True)
@@ -179,10 +146,12 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
         lost[rows] = True
         bad[rows] |= name != NO_LABEL
 
-    table, repeats = _with_keys(contract, key_columns, table, owners)
+    table, repeats = with_keys(contract, key_columns, table, owners)
     write_part(Storage(f"{stem.url}.arrow"), table, np.flatnonzero(~lost))
     if lost.any():
-        _write_bad_rows(Storage(f"{stem.url}.bad"), contract, chunks, starts, faults)
+        write_bad_rows(
+            Storage(f"{stem.url}.bad"), list(contract.all_columns), [own.raw for own in chunks], starts, faults
+        )
 
     def per_chunk(rows: np.ndarray) -> list[int]:
         return np.bincount(owners[rows], minlength=len(chunks)).tolist()
@@ -228,53 +197,8 @@ def _broken_rules(
     return {name: rows for name, rows in broken.items() if len(rows)}
 
 
-def _with_keys(
-    contract: Contract, key_columns: KeyColumns, table: pa.Table, owners: np.ndarray
-) -> tuple[pa.Table, np.ndarray]:
-    """Identical rows are numbered within their own file, so that a second export of it lands on the same sides."""
-    frozen = hash_rows(table, [name for name in (contract.id, contract.time) if name] + list(key_columns[0]))
-    added = [hash_rows(table, list(columns)) for columns in key_columns[1:]]
-    labels = hash_rows(table, [contract.target] if contract.target else [])
-    whole = reduce(combine, added, frozen)
-    repeats = occurrences(combine(whole, owners), [labels])
-    keys = prints = combine(whole, repeats)
-    if contract.id:
-        keys = hash_rows(table, [contract.id])
-    elif added:
-        # Added columns only order the rows that earlier models could not tell apart, so nothing that they saw moves.
-        keys = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
-    for name, values in {KEY: keys, PRINT: prints, ROW: np.arange(len(table), dtype=np.int32)}.items():
-        table = table.append_column(name, pa.array(values))
-    return table, repeats
-
-
 def _group_counts(labels: Any, lost: np.ndarray) -> dict[str | None, list[int]]:
     names = [None, *labels.categories]
     codes = labels.codes.astype(np.intp) + 1
     read, gone = np.bincount(codes, minlength=len(names)), np.bincount(codes[lost], minlength=len(names))
     return {names[code]: [int(read[code]), int(gone[code])] for code in np.flatnonzero(read)}
-
-
-def _taken(raw: pa.Table, rows: np.ndarray) -> pa.Table:
-    """A table with no columns, as of a file with none of the contract's, would lose its length."""
-    return raw.take(rows) if raw.num_columns else pa.table({ROW: rows})
-
-
-def _write_bad_rows(
-    file: Storage, contract: Contract, chunks: list[_Chunk], starts: np.ndarray, faults: dict[str, np.ndarray]
-) -> None:
-    """As text and as they were written, so that a value that could not be cast can be seen."""
-    rows = np.unique(np.concatenate(list(faults.values())))
-    reasons = np.full(len(rows), "", object)
-    for name, broken in faults.items():
-        reasons[np.searchsorted(rows, broken)] += f"; {name}"
-    schema = pa.schema(dict.fromkeys(contract.all_columns, pa.string()))
-    by_chunk = np.split(rows, np.searchsorted(rows, starts[1:-1]))
-    table = pa.concat_tables(
-        align(_taken(chunk.raw, own - start), schema)
-        for chunk, start, own in zip(chunks, starts, by_chunk, strict=False)
-        if len(own)
-    )
-    table = table.append_column(ROW, pa.array(rows)).append_column(RULES, pa.array([text[2:] for text in reasons]))
-    with file.writing() as stream:
-        pq.write_table(table, stream)

@@ -10,7 +10,6 @@ from distributed import Client
 
 from mlpipe.contract.model import Contract
 from mlpipe.data.file_verdicts import exceeds, reject_files
-from mlpipe.data.ingest import Segment
 from mlpipe.data.keys import ROW, KeyColumns, key_columns
 from mlpipe.data.labels import label_key
 from mlpipe.data.parts import Part, pack_kept
@@ -18,6 +17,7 @@ from mlpipe.data.quarantine import Loss, write_quarantine
 from mlpipe.data.receipts import ingest_missing, rules_name
 from mlpipe.data.repeats import EXPORTED_AGAIN, Holdings, repeated_rows
 from mlpipe.data.rules import Rule, compile_rules
+from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import Snapshot, Source
 from mlpipe.futures import submit
 from mlpipe.limits import FEWEST_ROWS_A_CLASS

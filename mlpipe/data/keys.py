@@ -1,5 +1,7 @@
 """The hash that gives each row its side of the split, its fold and its block. It must never change."""
 
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -37,6 +39,29 @@ def key_columns(contract: Contract, earlier: KeyColumns) -> KeyColumns:
     if not earlier or not known.items() <= kinds.items() or (added and contract.test_data):
         return [wanted]
     return [*earlier, added] if added else earlier
+
+
+def with_keys(
+    contract: Contract, key_columns: KeyColumns, table: pa.Table, owners: np.ndarray
+) -> tuple[pa.Table, np.ndarray]:
+    """Adds KEY, PRINT and ROW. Also returns how many identical rows come before each in its file, among `owners`.
+
+    They are numbered within their own file, so that a second export of it lands on the same sides.
+    """
+    frozen = hash_rows(table, [name for name in (contract.id, contract.time) if name] + list(key_columns[0]))
+    added = [hash_rows(table, list(columns)) for columns in key_columns[1:]]
+    labels = hash_rows(table, [contract.target] if contract.target else [])
+    whole = reduce(combine, added, frozen)
+    repeats = occurrences(combine(whole, owners), [labels])
+    keys = prints = combine(whole, repeats)
+    if contract.id:
+        keys = hash_rows(table, [contract.id])
+    elif added:
+        # Added columns only order the rows that earlier models could not tell apart, so nothing that they saw moves.
+        keys = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
+    for name, values in {KEY: keys, PRINT: prints, ROW: np.arange(len(table), dtype=np.int32)}.items():
+        table = table.append_column(name, pa.array(values))
+    return table, repeats
 
 
 def hash_rows(table: pa.Table, columns: list[str]) -> np.ndarray:

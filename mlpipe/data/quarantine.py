@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlpipe.data.ingest import RULES, Segment
 from mlpipe.data.keys import ROW
+from mlpipe.data.segments import Segment
+from mlpipe.data.write import align
 from mlpipe.state.storage import Storage
 
+RULES = "__mlpipe_rules"
 FILE_REJECTED = "the file is rejected"
 
 
@@ -20,6 +22,31 @@ class Loss:
     segment: Segment
     file: str
     is_rejected: bool
+
+
+def write_bad_rows(
+    file: Storage, columns: list[str], raws: list[pa.Table], starts: np.ndarray, faults: dict[str, np.ndarray]
+) -> None:
+    """As text and as they were written, so that a value that could not be cast can be seen."""
+    rows = np.unique(np.concatenate(list(faults.values())))
+    reasons = np.full(len(rows), "", object)
+    for name, broken in faults.items():
+        reasons[np.searchsorted(rows, broken)] += f"; {name}"
+    schema = pa.schema(dict.fromkeys(columns, pa.string()))
+    by_chunk = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+    table = pa.concat_tables(
+        align(_taken(raw, own - start), schema)
+        for raw, start, own in zip(raws, starts, by_chunk, strict=False)
+        if len(own)
+    )
+    table = table.append_column(ROW, pa.array(rows)).append_column(RULES, pa.array([text[2:] for text in reasons]))
+    with file.writing() as stream:
+        pq.write_table(table, stream)
+
+
+def _taken(raw: pa.Table, rows: np.ndarray) -> pa.Table:
+    """A table with no columns, as of a file with none of the contract's, would lose its length."""
+    return raw.take(rows) if raw.num_columns else pa.table({ROW: rows})
 
 
 def write_quarantine(

@@ -9,9 +9,10 @@ from distributed import Client, as_completed
 from mlpipe import stored
 from mlpipe.contract.columns import Reading
 from mlpipe.contract.model import Contract
-from mlpipe.data.ingest import CHANGED, Job, Segment, ingest
+from mlpipe.data.ingest import CHANGED, Job, ingest
 from mlpipe.data.keys import KeyColumns
 from mlpipe.data.read import PIECE_ROWS, plan_pieces
+from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import Source
 from mlpipe.errors import FileError
 from mlpipe.futures import submit

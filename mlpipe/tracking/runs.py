@@ -3,6 +3,7 @@
 import json
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -115,7 +116,8 @@ class Logbook:
     def _log_table(self, run: str, name: str, rows: list[dict[str, Any]]) -> None:
         if rows:
             columns = dict.fromkeys(key for row in rows for key in row)
-            self.client.log_table(run, {key: [row.get(key) for row in rows] for key in columns}, name)
+            with warnings.catch_warnings(action="ignore"):  # About MLflow's own use of pandas.
+                self.client.log_table(run, {key: [row.get(key) for row in rows] for key in columns}, name)
 
     def _log_files(self, run: str, documents: dict[str, Any]) -> None:
         with TemporaryDirectory() as scratch:
