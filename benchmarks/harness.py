@@ -72,8 +72,15 @@ class Job:
         return roc_auc_score(scored[contract.target].astype(str) == str(contract.positive), scored.probability)
 
 
-def peer(name, python, train, test, target, positive, seconds=600, script=PEERS):
-    arguments = [python, script, name, train, test, target, positive, round(seconds)]
-    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
+def peer(name, python, train, test, target, positive, seconds=600, script=PEERS, patience=None):
+    """None if it has not finished after `patience` seconds."""
+    arguments = map(str, [python, script, name, train, test, target, positive, round(seconds)])
+    process = psutil.Popen(list(arguments), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    try:
+        out, err = process.communicate(timeout=patience)
+    except subprocess.TimeoutExpired:
+        for own in [*process.children(recursive=True), process]:
+            own.kill()
+        return None
+    assert process.returncode == 0, err
+    return json.loads(out.splitlines()[-1])

@@ -29,7 +29,11 @@ def compare(title, frame, unseen, target, positive, groups, arguments):
         for name, python in pythons.items():
             if python and name not in arguments.skip:
                 budget = 2 * seconds if groups else {"flaml": 60}.get(name, 600)
-                theirs = peer(name, python, train, test, target, positive, budget, arguments.peers)
+                patience = arguments.patience * seconds
+                theirs = peer(name, python, train, test, target, positive, budget, arguments.peers, patience)
+                if theirs is None:
+                    print(f"  {name:10} stopped unfinished at {patience:.0f} s, {arguments.patience:g} times as long")
+                    continue
                 ratio = theirs["wall_s"] / seconds
                 print(f"  {name:10} {theirs['wall_s']:6.1f} s  AUC {theirs['auc']:.4f}  {ratio:.1f} times as long")
                 for algorithm, auc in theirs.get("algorithms", {}).items():
@@ -44,6 +48,7 @@ def main():
     parser.add_argument("--flaml", help="a Python with flaml[automl] and pyarrow")
     parser.add_argument("--skip", nargs="*", default=[], help="peers to leave out")
     parser.add_argument("--peers", default=PEERS, help="another script with the command line of peers.py")
+    parser.add_argument("--patience", type=float, default=18, help="stop a peer at this many times mlpipe's time")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.adult:

@@ -7,6 +7,7 @@ from operator import add
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
+from scipy.special import logsumexp
 
 from mlpipe.features.encoded import Encoded
 
@@ -118,6 +119,17 @@ def average(arrays: Sequence[np.ndarray], shares: np.ndarray) -> np.ndarray:
 
 def parameters_of(estimator: Any) -> set[str]:
     return set(estimator.get_params()) - {"random_state", "n_jobs", "verbose", "warm_start"}
+
+
+def mean_loss(raw: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: int) -> float:
+    """The log loss of raw scores, or without classes their squared error."""
+    if not classes:
+        losses = (raw[:, 0] - y) ** 2
+    elif classes == 2:
+        losses = np.logaddexp(0, np.where(y, -raw[:, 0], raw[:, 0]))
+    else:
+        losses = logsumexp(raw, axis=1) - raw[np.arange(len(y)), y]
+    return float(weight @ losses / (weight.sum() or 1))
 
 
 def contrast(scores: np.ndarray) -> np.ndarray:

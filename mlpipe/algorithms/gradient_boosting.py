@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import Algorithm, Lesson
+from mlpipe.algorithms.base import Algorithm, Batch, Lesson, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
+
+_DEEP = {"num_leaves": 128, "min_data_in_leaf": 4, "lambda_l2": 2.0, "feature_fraction": 0.7, "max_bin": 255}
+_ROWS_FOR_DEEP_TREES, _CELLS_FOR_DEEP_TREES = 1000, 2_000_000
 
 
 @stored
@@ -51,22 +54,35 @@ def defaults_for(rows: int, width: int, classes: int, rarest: float = np.inf) ->
 
 
 def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
-    rows, check = lesson.rows, lesson.check
+    """Most small tables want small trees, but some reward deep ones; where that is cheap, both are tried."""
+    rows, check, classes = lesson.rows, lesson.check, lesson.classes
     x = rows.x.for_trees()
-    center, scale = lesson.target_scale()
     asked = lightgbm_trees.main_names(lesson.params)
-    rarest = np.bincount(rows.y).min() if lesson.classes == 2 else np.inf
-    params = defaults_for(len(x), x.shape[1], lesson.classes, rarest) | asked
     if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
-        params.setdefault("bagging_freq", 1)
-    stopping: dict[str, float] = {}
-    check_rows = None
-    if check is not None and "num_iterations" not in asked:
-        stopping = {"early_stopping_round": max(5, int(1.5 / params["learning_rate"]))}
-        stopping["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest / len(x))
+        asked.setdefault("bagging_freq", 1)
+    rarest = np.bincount(rows.y).min() if classes == 2 else np.inf
+    usual = defaults_for(len(x), x.shape[1], classes, rarest) | asked
+    if check is None or "num_iterations" in asked:
+        return _grown(lesson, x, usual, None)
+    fits = [_grown(lesson, x, usual, check)]
+    if not asked and len(x) >= _ROWS_FOR_DEEP_TREES and x.size * max(1, classes - 1) <= _CELLS_FOR_DEEP_TREES:
+        fits.append(_grown(lesson, x, usual | _DEEP, check))
+        fits.sort(key=lambda own: mean_loss(own[0].margins(check.x), check.y, check.weight, classes))
+    return fits[0]
+
+
+def _grown(
+    lesson: Lesson, x: np.ndarray, params: dict[str, Any], check: Batch | None
+) -> tuple[Boosted, dict[str, Any]]:
+    rows = lesson.rows
+    center, scale = lesson.target_scale()
+    setup: dict[str, Any] = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | params
+    rounds, check_rows = setup.pop("num_iterations"), None
+    if check is not None:
+        rarest_share = np.bincount(rows.y).min() / len(x) if lesson.classes == 2 else 1
+        setup["early_stopping_round"] = max(5, int(1.5 / params["learning_rate"]))
+        setup["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest_share)
         check_rows = (check.x.for_trees(), (check.y - center) / scale, check.weight)
-    setup: dict[str, Any] = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | stopping | params
-    rounds = setup.pop("num_iterations")
     trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, check_rows)
     return Boosted(trees, center, scale), params | {"num_iterations": lightgbm_trees.booster(trees).current_iteration()}
 

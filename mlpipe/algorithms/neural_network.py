@@ -8,9 +8,9 @@ from itertools import count, islice
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
-from mlpipe.algorithms.base import Algorithm, Batch, Lesson, rows_within
+from mlpipe.algorithms.base import Algorithm, Batch, Lesson, mean_loss, rows_within
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -125,14 +125,8 @@ def _loss_on(check: Batch, classes: int) -> Callable[[Network], float]:
     x = check.x.for_linear(tamed=True)
 
     def loss(network: Network) -> float:
-        raw = network.forward(x)
-        if not classes:
-            losses = (raw[:, 0] - (check.y - network.center) / network.scale) ** 2
-        elif classes == 2:
-            losses = np.logaddexp(0, np.where(check.y, -raw[:, 0], raw[:, 0]))
-        else:
-            losses = logsumexp(raw, axis=1) - raw[np.arange(len(x)), check.y]
-        return float(np.log(np.average(losses, weights=check.weight) + 1e-3))
+        y = check.y if classes else (check.y - network.center) / network.scale
+        return float(np.log(mean_loss(network.forward(x), y, check.weight, classes) + 1e-3))
 
     return loss
 

@@ -28,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_argument("--delimiter", metavar="MARK", help="one character, or tab")
     reading.add_argument("--encoding", help="such as cp1252 or utf-16")
     reading.add_argument("--header-row", metavar="N", type=int, help="counting from 1, without empty rows")
-    reading.add_argument("--missing", metavar="TEXT", action="append", dest="missing_values", help="means missing")
+    reading.add_argument(
+        "--missing-value", metavar="TEXT", action="append", dest="missing_values", help="means missing"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:

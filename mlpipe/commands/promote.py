@@ -12,16 +12,19 @@ from mlpipe.tracking.registry import WAITING, Registry
 
 
 def promote(contract: str | os.PathLike, version: int) -> dict[str, Any]:
-    """Only the waiting version can be promoted: it alone has cleared the gate on the latest data."""
+    """Only the latest winner, waiting or rolled back: it alone has cleared the gate on the latest data."""
 
     project = load_project(os.fspath(contract))
 
     def approve(registry: Registry) -> str:
-        waiting = registry.aliased(WAITING)
-        if waiting != int(version):
+        waiting, trained = registry.aliased(WAITING), read_ledger(project.storage).trained
+        was_rolled_back = int(version) in registry.versions() and registry.undone_in(int(version)) == trained.get(
+            "run", ""
+        )
+        if waiting != int(version) and not was_rolled_back:
             instead = f"Version {waiting} is." if waiting else "None is; `mlpipe rollback` goes back to an earlier one."
             raise InputError(f"version {version} of {registry.name} is not waiting for approval. {instead}")
-        if read_ledger(project.storage).trained.get("contract") != contract_digest(project):
+        if trained.get("contract") != contract_digest(project):
             raise InputError(f"the contract has changed since version {version} was judged. Do `mlpipe run` first.")
         registry.crown(int(version))
         return f"Version {version} is approved, and is the champion."

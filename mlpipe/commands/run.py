@@ -35,6 +35,6 @@ def run(
         from mlpipe.running.preflight import preflight
 
         preflight(project, snapshot)
-        say("Starting Prefect and Dask")
+        say("Getting Prefect and Dask ready")
         with services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit) as services:
             return resolve_name(LAUNCH)(project, services, force)

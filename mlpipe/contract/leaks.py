@@ -30,7 +30,8 @@ def find_leak(cells: pa.Array, target: pa.Array, is_class: bool) -> Finding | No
     classes = np.unique(truth, return_inverse=True)[1] if is_class else _at_commonest(truth).astype(int)
     if _marks_a_class(missing, classes):
         return Finding("gives the target away by being missing or filled")
-    if missing.any() and _marks_a_class(missing | (values == 0), classes) and ordered:
+    is_amount = ordered and (missing.any() or len(np.unique(values)) > 2)
+    if is_amount and _marks_a_class(missing | (values == 0), classes):
         return Finding("gives the target away by being missing, zero or filled")
     if np.count_nonzero(~missing) < _FEWEST_ROWS:
         return None

@@ -66,7 +66,9 @@ def parse_contract(text: str, source: str = "the contract") -> Contract:
         mark = getattr(error, "problem_mark", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
         problem = str(getattr(error, "problem", None) or error).split(" with value")[0]
-        raise InputError(f"{place}: {problem}. Fix the YAML there; quote text that holds : or #.") from None
+        raise InputError(
+            f"{place}: {problem}. Give each key once, indent with spaces, and quote text with : or #."
+        ) from None
     if not isinstance(document, dict):
         raise InputError(f"{source} holds no `key: value` lines. Draft a contract with `mlpipe init`.")
     try:
@@ -124,6 +126,9 @@ def _explain(error: Any) -> ContractError:
         return ContractError(place, f"{error['input']!r} is not known. {nearest(str(error['input']), choices)}")
     plainly = {
         "string_pattern_mismatch": "use up to 100 letters, digits, dots, dashes and underscores",
+        "float_parsing": "write a plain number, such as 0.1 for ten percent",
+        "less_than_equal": f"write at most {error.get('ctx', {}).get('le')}; a share of ten percent is 0.1",
+        "string_type": "write some text here, or remove the key",
         "tuple_type": "write a list, such as [a, b]",
         "model_type": "write keys and values here, such as {key: value}",
     }

@@ -162,6 +162,9 @@ class Contract(Settings):
                 raise ValueError(f"the {name} section is for `task: {name}`; remove it, or change the task")
         return self
 
+    def _job(self, name: str) -> str:
+        return next((f"the {role} of this task" for role, own in self.roles.items() if own == name), "cut into bands")
+
     @model_validator(mode="after")
     def _roles_agree(self) -> Self:
         if len(set(self.roles.values())) < len(self.roles):
@@ -181,7 +184,7 @@ class Contract(Settings):
         needs += [(rule.column, numeric) for rule in self.fairness.groups if rule.cuts]
         for name, types in needs:
             if name and self.all_columns[name].type not in types:
-                raise ValueError(f"column {name!r} must be of type {' or '.join(types)} for the job it has here")
+                raise ValueError(f"column {name!r} must be of type {' or '.join(types)} to be {self._job(name)}")
         for name in self.group_columns:
             if self.all_columns[name].type in ("text", "vector", "items", "datetime") or name == self.id:
                 raise ValueError(f"{name!r} cannot be a group: use a category, or a number with cuts")

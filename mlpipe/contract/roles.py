@@ -1,5 +1,6 @@
 """Draft the columns that are not plain features: groups, the time, row ids and constants."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ def draft_group(column: Drafted) -> str | dict[str, Any]:
         column.retype(type="category")
     column.remarks.append("a group; not a feature unless you add feature: true")
     if column.type == "category" and len(set(map(folded, column.present.unique().to_pylist()))) < column.distinct:
-        column.remarks.append("some values differ only in letter case; list `values` to merge them")
+        commonest_last = [text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())]
+        column.settings["values"] = sorted({folded(text): text for text in commonest_last}.values())
+        column.remarks.append("`values` merges spellings that differ only in letter case; add any that are to come")
     return column.name
 
 

@@ -18,8 +18,8 @@ from mlpipe.data.keys import KEY
 from mlpipe.data.repeats import beyond_chance
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import SHARES, SIDE_NAMES, TEST, TRAINING, UNUSED, VALIDATION, Split, is_among
-from mlpipe.errors import InputError
-from mlpipe.fairness.groups import in_order, refuse_id_like
+from mlpipe.errors import InputError, nearest
+from mlpipe.fairness.groups import group_label, in_order, refuse_id_like
 from mlpipe.features.parts import as_floats
 from mlpipe.futures import submit
 from mlpipe.state.storage import Storage, digest
@@ -96,8 +96,13 @@ def split_rows(
         rows = replace(rows, barred=barred.result())
     counts = [submit(client, "count rows", _census, block, contract) for block in rows.blocks(_THIN_ROWS_A_TASK)]
     census = _total(pd.concat(client.gather(counts)))
-    for column in contract.group_columns:
-        refuse_id_like(column, len(in_order(column, census[column].dropna())), rows.count)
+    for rule in contract.fairness.groups:
+        labels = in_order(rule.column, census[rule.column].dropna())
+        refuse_id_like(rule.column, len(labels), rows.count)
+        if (reference := group_label(rule.reference)) not in (None, *labels):
+            raise InputError(
+                f"no row is in the reference group {rule.column} = {reference}. {nearest(str(reference), labels)}"
+            )
     return Dataset(intake, rows, census)
 
 

@@ -10,7 +10,7 @@ from distributed import Client
 
 from mlpipe.contract.model import Contract
 from mlpipe.data.file_verdicts import exceeds, reject_files
-from mlpipe.data.keys import ROW, KeyColumns, key_columns
+from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, KeyColumns, key_columns
 from mlpipe.data.labels import label_key
 from mlpipe.data.parts import Part, pack_kept
 from mlpipe.data.quarantine import Loss, write_quarantine
@@ -96,13 +96,14 @@ class Intake:
 
     def holdings(self, sources: list[Source]) -> Holdings:
         numbers = {source.key: number for number, source in enumerate(sources)}
-        by_part = self._by_part(sources).values()
+        by_part, added = self._by_part(sources).values(), self.key_columns[1:]
         return Holdings(
             self.parts(sources),
             [np.array([segment.start for segment in segments]) for segments in by_part],
             [np.array([numbers[segment.key] for segment in segments], np.int32) for segments in by_part],
             np.array([sum(segment.accepted for segment in self.segments[key]) for key in numbers]),
             np.array([sum(segment.twins for segment in self.segments[key]) for key in numbers]),
+            np.array([any(name in own for own in added for name in self.segments[key][0].absent) for key in numbers]),
         )
 
     def _by_part(self, sources: list[Source]) -> dict[tuple[str, bool], list[Segment]]:
@@ -153,7 +154,8 @@ def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger
 
 def _set_repeats_aside(client: Client, intake: Intake, sources: list[Source]) -> None:
     columns = intake.contract.all_columns
-    reasons: dict[str | None, str] = {None: EXPORTED_AGAIN} if len(sources) > 1 else {}
+    prints = [PRINT, FIRST_PRINT] if len(intake.key_columns) > 1 else [PRINT]
+    reasons = dict.fromkeys(prints if len(sources) > 1 else [], EXPORTED_AGAIN)
     reasons |= {name: f"{name} must be unique, and a later row has it" for name in columns if columns[name].unique}
     for column, reason in reasons.items():
         holdings = intake.holdings(sources)

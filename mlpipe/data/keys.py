@@ -14,6 +14,8 @@ KEY = "__mlpipe_key"
 """The hash of the id; without one, of the frozen columns."""
 PRINT = "__mlpipe_print"
 """The hash of the row: the same for every export of it, whatever its label."""
+FIRST_PRINT = "__mlpipe_first_print"
+"""The same, of the frozen columns alone. Only stored once features have been added."""
 ROW = "__mlpipe_row"
 """The row's position among those read into its part."""
 
@@ -53,12 +55,12 @@ def with_keys(
     labels = hash_rows(table, [contract.target] if contract.target else [])
     whole = reduce(combine, added, frozen)
     repeats = occurrences(combine(whole, owners), [labels])
-    keys = prints = combine(whole, repeats)
-    if contract.id:
-        keys = hash_rows(table, [contract.id])
-    elif added:
+    prints = first_prints = combine(whole, repeats)
+    if added:
         # Added columns only order the rows that earlier models could not tell apart, so nothing that they saw moves.
-        keys = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
+        first_prints = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
+        table = table.append_column(FIRST_PRINT, pa.array(first_prints))
+    keys = hash_rows(table, [contract.id]) if contract.id else first_prints
     for name, values in {KEY: keys, PRINT: prints, ROW: np.arange(len(table), dtype=np.int32)}.items():
         table = table.append_column(name, pa.array(values))
     return table, repeats

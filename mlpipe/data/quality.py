@@ -130,7 +130,9 @@ def _group_notes(groups: list[dict[str, Any]], rows: dict[str, int]) -> list[str
     by_column: dict[str, Counter[str]] = defaultdict(Counter)
     for group in groups:
         by_column[next(iter(group["where"]))].update(read=group["read"], lost=group["quarantined"])
-    notes = []
+    spellings = Counter(group["name"].casefold() for group in groups)
+    alike = [group["name"] for group in groups if spellings[group["name"].casefold()] > 1]
+    notes = [f"These groups differ only in letter case: {listed(alike)}. List `values` to merge them."] if alike else []
     for group in groups:
         whole, lost = by_column[next(iter(group["where"]))], group["quarantined"]
         own, others = lost / group["read"], (whole["lost"] - lost) / max(1, whole["read"] - group["read"])

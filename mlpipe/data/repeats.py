@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpipe.data.keys import PRINT, ROW, draw, hash_rows
+from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, draw, hash_rows
 from mlpipe.data.parts import Part
 
 EXPORTED_AGAIN = "a later file has the same row"
 _VALUES_OF_A_VARIED_FILE = 20
 _FEW_TWINS = 0.01
+_PRINTS = (PRINT, FIRST_PRINT)
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Holdings:
     rows: np.ndarray
     """By file."""
     twins: np.ndarray
+    lacks_added: np.ndarray
+    """By file: whether it lacks a feature that was added to the contract later."""
 
 
 def beyond_chance(matches: np.ndarray, rows: np.ndarray, other_rows: np.ndarray, twins: np.ndarray) -> np.ndarray:
@@ -30,9 +33,9 @@ def beyond_chance(matches: np.ndarray, rows: np.ndarray, other_rows: np.ndarray,
     return matches >= 5 + 4 * (twins + 1) * rows / np.maximum(other_rows, 1)
 
 
-def repeated_rows(holdings: Holdings, unique: str | None, has_id: bool, slice_: int, slices: int) -> list[np.ndarray]:
-    """For each part, the ROWs to set aside, among one slice of the hashes of `unique` or of the whole row."""
-    found = [_hashes(part, unique, slice_, slices) for part in holdings.parts]
+def repeated_rows(holdings: Holdings, column: str, has_id: bool, slice_: int, slices: int) -> list[np.ndarray]:
+    """For each part, the ROWs to set aside, among one slice of the hashes of a unique column or of a print."""
+    found = [_hashes(part, column, slice_, slices) for part in holdings.parts]
     hashes, rows = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
     parts = np.repeat(np.arange(len(found), dtype=np.int32), [len(own) for _, own in found])
     files = np.concatenate(
@@ -49,15 +52,16 @@ def repeated_rows(holdings: Holdings, unique: str | None, has_id: bool, slice_: 
     among = among[np.lexsort((rows[among], files[among], hashes[among]))]
     same = hashes[among[:-1]] == hashes[among[1:]]
     earlier, later = among[:-1][same], among[1:][same]
-    if not unique:
+    if column in _PRINTS:
         earlier = earlier[_are_exports(holdings, files[earlier], files[later], has_id, slices, np.bincount(files))]
+    if column == FIRST_PRINT:  # Only such a file cannot be compared on the added features too.
+        earlier = earlier[holdings.lacks_added[files[earlier]]]
     return [rows[earlier[parts[earlier] == part]] for part in range(len(found))]
 
 
-def _hashes(part: Part, unique: str | None, slice_: int, slices: int) -> tuple[np.ndarray, np.ndarray]:
-    table = part.read([unique or PRINT])
-    table = table.drop_null() if unique else table
-    hashes = hash_rows(table, [unique]) if unique else table[PRINT].to_numpy()
+def _hashes(part: Part, column: str, slice_: int, slices: int) -> tuple[np.ndarray, np.ndarray]:
+    table = part.read([column]).drop_null()
+    hashes = table[column].to_numpy() if column in _PRINTS else hash_rows(table, [column])
     chosen = draw(hashes, 0, slices) == slice_
     return hashes[chosen], table[ROW].to_numpy()[chosen]
 

@@ -19,6 +19,8 @@ VERDICTS = ("pass", "inconclusive", "fail")
 
 _ROUNDING = 1e-9
 """0.8 - 0.7 must not count as more than 0.1."""
+_CASES_TO_LEAD = 30
+"""A lead over fewer may well be chance, and those groups are shown as unproven themselves."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,6 @@ def _excuse_the_favoured(checks: list[Check]) -> None:
         remaining = cases.sum(axis=0) - cases
         value = divide(totals.sum(axis=0) - totals, np.where(remaining > 0, remaining, np.nan))
         against_them = replace(compared, other=replace(compared.other, value=value))
-        still_ahead = against_them.shortfall.value > check.limit + _ROUNDING
+        still_ahead = (against_them.shortfall.value > check.limit + _ROUNDING) & (remaining >= _CASES_TO_LEAD)
         excused = compared.favoured & (check.verdicts == FAIL) & behind.any(axis=0) & ~still_ahead
         check.verdicts[excused] = PASS

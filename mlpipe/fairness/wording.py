@@ -22,7 +22,7 @@ _RATIO_WORDS = {
 def verdict_sentence(
     verdict: str, clears: bool, failures: Sequence[Entry], unproven: Sequence[Entry], kind: str, policy: Policy
 ) -> str:
-    names = listed((group["name"] for group in unproven), 4) or "any group"
+    names = listed((group["name"] for group in unproven), 4) or "all groups"
     demand = "" if clears else " The contract demands a pass."
     if verdict == "not_audited":
         reason = "every group column is only reported" if policy.groups else "no groups were declared"
@@ -31,7 +31,7 @@ def verdict_sentence(
         measures = "average error is" if kind == "errors" else "sensitivity and specificity are"
         return f"Pass: every group's {measures} shown to be within the allowed gap, and no intersection fails."
     if verdict == "inconclusive":
-        return f"Inconclusive: no group is shown to fall short, but there are too few cases to prove {names}.{demand}"
+        return f"Inconclusive: no group is shown to fall short, but these have too few cases to judge: {names}.{demand}"
     standing = [failure for failure in failures if failure["waiver"] is None]
     if standing:
         return f"Fail: {_worst(standing)}"

@@ -40,8 +40,10 @@ class Levels:
     @cached_property
     def _codes(self) -> dict[str, int]:
         exact = {name: code for code, name in enumerate(self.names, FIRST_LEVEL)}
-        spellings = Counter(name.casefold() for name in exact)
-        return {name.casefold(): code for name, code in exact.items() if spellings[name.casefold()] == 1} | exact
+        # Another letter case, or a code that a spreadsheet has stripped of its zeros, is the level if only one fits.
+        loose = {name: name.lstrip("0") or name if name.isdigit() else name.casefold() for name in exact}
+        spellings = Counter(loose.values())
+        return {loose[name]: code for name, code in exact.items() if spellings[loose[name]] == 1} | exact
 
     def encode(self, values: pa.DictionaryArray) -> np.ndarray:
         known = self._codes

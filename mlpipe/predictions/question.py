@@ -28,7 +28,7 @@ class Question:
             raise InputError(f"there is no task {self.task!r}. {nearest(self.task, TASKS)}")
         two_classes = (self.score, self.threshold) != (None, None) or self.negative or self.predicted_positive
         faults = {
-            "say what the model answered: give --prediction, or --score with --threshold.": (
+            "say what the model answered: give --prediction, or both --score and --threshold.": (
                 self.prediction is None and (self.score is None or self.threshold is None)
             ),
             "--prediction already says what the model answered; remove it or --threshold.": (

@@ -112,13 +112,11 @@ def _advice(task: Task, decision: Decision) -> list[str]:
         advice.append(
             f"Where it is lawful, let models learn from {listed(hidden)}: list it under columns with feature: true."
         )
-    waive = "Accept the gap knowingly: name the group and your reason under fairness.waivers."
+    waive = "Accept the gap knowingly: name the group under fairness.waivers, or widen its column's max_gap."
     if not isinstance(task, Supervised):
         return [*advice, waive]
     if contract.positive is not None and policy.repair != "group_thresholds":
         advice.append("Where it is lawful, allow a threshold for each group: fairness.repair: group_thresholds.")
-    return [
-        *advice,
-        f"Accept a costlier repair: raise fairness.max_repair_cost from {policy.max_repair_cost:g}.",
-        waive,
-    ]
+    if "max_repair_cost" in decision.reason:
+        advice.append(f"Accept a costlier repair: raise fairness.max_repair_cost from {policy.max_repair_cost:g}.")
+    return [*advice, waive]

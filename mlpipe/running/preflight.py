@@ -39,6 +39,10 @@ def check_contract(contract: Contract) -> None:
     for where, name in metrics.items():
         if name is not None and name not in task.metrics:
             raise ContractError(where, f"{name!r} is not a metric of this task. {nearest(name, task.metrics)}")
+    for name, floor in contract.floors.items():
+        low, high = task.metrics[name].bounds
+        if not low <= floor <= high:
+            raise ContractError(("floors", name), f"{name} runs from {low:g} to {high:g}. Write a value in that range.")
     for place, config in enumerate(contract.expectations):
         _check_expectation(contract, place, Rule("", *passed_through(config)))
     try:

@@ -85,9 +85,12 @@ def _remember_audits(run: Run, decision: Decision) -> None:
         ledger.failed_before = []
     known = {(own["name"], own["measure"], own["class"]): own for own in (*ledger.failed_before, *failures)}
     ledger.failed_before = list(known.values())
+    if defence:
+        run.registry.mark_failing(
+            defence.version, "; ".join(defence.faults) or (defence.misfit if decision.outcome == "blocked" else None)
+        )
     if defence and defence.audit:
         ledger.alarm = defence.alarm
-        run.registry.mark_failing(defence.version, "; ".join(defence.faults))
         ledger.champion_audits[str(defence.version)] = ledger.champion_audits.get(str(defence.version), 0) + 1
 
 

@@ -22,8 +22,8 @@ def find_model(project: Project, wanted: str) -> tuple[str, bytes]:
             version = int(wanted) if wanted.isdecimal() else registry.aliased(wanted)
             if version is None:
                 raise InputError(
-                    f"{project.contract.name} has no {wanted} model. `mlpipe status` says why; --model ALGORITHM takes "
-                    "a candidate of the latest run."
+                    f"{project.contract.name} has no {wanted} model. `mlpipe status` says why; --model takes "
+                    "waiting, for a version that waits for approval, or an algorithm of the latest run."
                 )
             return f"version {version}", registry.read(version)
         models = read_ledger(project.storage).trained.get("models", {})

@@ -80,6 +80,11 @@ class Registry:
         elif _FAILING in self.tags(version):
             self.client.delete_model_version_tag(self.name, str(version), _FAILING)
 
+    def undone_in(self, version: int) -> str | None:
+        """If a rollback has just taken the alias from this version, the run that made it."""
+        tags = self.tags(version)
+        return tags.get("run") if tags.get(_PREVIOUS) == str(self.aliased(CHAMPION)) else None
+
     def roll_back(self) -> tuple[int, int]:
         """Returns the version that was the champion, and the one that now is."""
         version = self.aliased(CHAMPION)

@@ -150,7 +150,7 @@ def _against_champion(
     standing = {
         "pass": "passes the subgroup gate",
         "inconclusive": f"fails no group (unproven: {unproven})",
-        "not_audited": "was not audited, as no groups gate it",
+        "not_audited": "is not gated by subgroup",
         "fail": "clears the subgroup gate only by a waiver",
     }[audit.verdict]
     if not defence:

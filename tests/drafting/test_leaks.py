@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import mlpipe
+from mlpipe.contract.leaks import find_leak
 
 
 def leaks(result):
@@ -71,3 +73,12 @@ def test_measurements_that_separate_classes_well_are_kept(draft):
 
     for load in (load_iris, load_wine, load_breast_cancer, load_digits):
         assert leaks(draft(load(as_frame=True).frame, target="target")) == set()
+
+
+def test_an_amount_that_only_one_class_has_is_a_leak():
+    random = np.random.default_rng(0)
+    defaulted = random.random(3000) < 0.3
+    recovered = random.exponential(500, 3000) * (defaulted & (random.random(3000) < 0.6))
+    gains = random.exponential(500, 3000) * (random.random(3000) < np.where(defaulted, 0.5, 0.1))
+    assert find_leak(pa.array(recovered), pa.array(defaulted), True).is_leak
+    assert find_leak(pa.array(gains), pa.array(defaulted), True) is None

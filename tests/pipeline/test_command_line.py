@@ -108,6 +108,8 @@ def test_help_imports_nothing_heavy(name):
             HEAD + COLUMNS + "parameters: {svm: {gama: 1}}",
             "parameters.svm.gama: unknown parameter. Did you mean 'gamma'",
         ),
+        (HEAD + COLUMNS + "floors: {roc_auc: 80}", "line 7: floors.roc_auc: roc_auc runs from 0 to 1"),
+        (HEAD + COLUMNS + "fairness: {max_gap: 10%}", "fairness.max_gap: write a plain number, such as 0.1"),
         (HEAD + COLUMNS + "metric: rmse", "line 7: metric: 'rmse' is not a metric of this task"),
         (HEAD + COLUMNS + "retrain: {every: soon}", "line 7: retrain.every: write a whole number and a unit"),
         (HEAD + COLUMNS + "  ill: {type: label, feature: true}", "cannot also be a feature"),

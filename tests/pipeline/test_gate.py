@@ -57,6 +57,18 @@ def test_a_model_that_fails_is_never_promoted_but_by_a_waiver(folder):
     assert "sex = female" in folder.mlflow.get_model_version("model", "1").tags["waived_groups"]
 
 
+def test_a_lead_over_a_tiny_third_group_is_no_second_failure():
+    frame = patients(3000).assign(said=lambda own: own.ill)
+    frame.loc[(frame.sex == "female") & (frame.index % 2 == 0), "said"] = "no"
+    frame.loc[frame.index[frame.ill == "yes"][:6], ["sex", "said"]] = [
+        ["other", "yes"],
+        ["other", "yes"],
+        ["other", "no"],
+    ] * 2
+    audit = mlpipe.audit(frame, "ill", "yes", "said", groups=["sex"], slices=False)
+    assert "sex = male" not in {failure["name"] for failure in audit.failures} and audit.verdict == "fail"
+
+
 def test_a_poor_model_does_not_win_by_being_evenly_poor(folder):
     parameters = {"decision_tree": {"min_samples_leaf": 1500}}
     folder.contract(algorithms=["logistic_regression", "decision_tree"], parameters=parameters)

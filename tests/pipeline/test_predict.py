@@ -92,6 +92,12 @@ def test_rows_that_break_the_contract_are_scored_and_flagged(trained, tmp_path):
     assert set(predict_file(trained, tmp_path, rows(3).drop(columns="noise")).problems) == {"noise is absent"}
 
 
+def test_a_code_that_has_lost_its_zeros_is_still_known(folder):
+    frame = patients(400, strength=0).assign(site=lambda own: np.where(own.ill == "yes", "007", "012"))
+    folder.add("a", frame).run()
+    assert mlpipe.predict(folder.path, frame.astype({"site": int})).prediction.equals(frame.ill)
+
+
 def test_no_rows_give_no_rows_and_every_column(trained, tmp_path):
     assert list(predict_file(trained, tmp_path, rows(0)))[-3:] == ["prediction", "probability", "problems"]
 

@@ -70,6 +70,7 @@ def test_the_challenger_must_be_better_and_a_rollback_lasts(folder):
     assert story == ["rolled back", "promoted", "kept", "promoted"]
     with pytest.raises(InputError, match="none to go back to"):
         mlpipe.rollback(folder.path)
+    assert mlpipe.promote(folder.path, 2)["champion"]["version"] == 2
 
 
 @pytest.mark.parametrize(

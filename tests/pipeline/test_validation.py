@@ -51,7 +51,7 @@ def test_a_bad_file_is_rejected_whole_and_named(folder, spoil, reason):
 
 def test_columns_under_the_same_rule_keep_their_own_bad_rows(folder):
     frame = patients(100)
-    frame.loc[[0, 99], "marker"], frame.loc[[0, 7], "noise"] = 50, [None, -50]
+    frame.loc[[0, 99], "marker"], frame.loc[[0, 7], "noise"] = 50, [np.nan, -50]
     found = mlpipe.check(
         folder.contract(columns=dict.fromkeys(["marker", "noise"], COLUMNS["marker"])).add("a", frame).path
     )
@@ -60,6 +60,14 @@ def test_columns_under_the_same_rule_keep_their_own_bad_rows(folder):
         7: "noise must be at least -20 and at most 20",
         99: "marker must be at least -20 and at most 20",
     }
+
+
+def test_a_drafted_contract_merges_a_groups_spellings_and_a_written_one_is_told(folder):
+    frame = patients(400)
+    frame.loc[:30, "sex"] = frame.sex[:31].str.upper()
+    assert "differ only in letter case" in " ".join(mlpipe.check(folder.add("a", frame).path)["notes"])
+    mlpipe.init(folder.data, folder.path, target="ill", groups=["sex"], force=True)
+    assert [group["name"] for group in mlpipe.check(folder.path)["groups"]] == ["sex = female", "sex = male"]
 
 
 def test_missing_labels_do_not_count_against_a_file(folder):
