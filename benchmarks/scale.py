@@ -36,17 +36,14 @@ def main():
     rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as scratch:
         job = prepare(Path(scratch, "tenth"), rows // 10)
+        one = show(f"{rows // 10:,} rows, one worker", job.run(*SMALL_WORKERS, 1))
         tenth = show(f"{rows // 10:,} rows, two workers", job.run(*SMALL_WORKERS, 2))
-        job = prepare(Path(scratch, "quarter"), rows // 4)
-        one, two = (
-            show(f"{rows // 4:,} rows, {count} of 2 workers", job.run(*SMALL_WORKERS, count)) for count in (1, 2)
-        )
         job = prepare(Path(scratch, "whole"), rows)
         first = show(f"{rows:,} rows, two workers", job.run(*SMALL_WORKERS, 2))
         show("Nothing new", job.run(cold=False))
         write(job.folder / "data", rows, [FILES])
         update = show("5% more rows", job.run(*SMALL_WORKERS, 2, cold=False))
-    print(f"Two workers are {one['seconds'] / two['seconds']:.2f} times as fast as one")
+    print(f"Two workers are {one['seconds'] / tenth['seconds']:.2f} times as fast as one")
     print(f"Ten times the rows take {first['seconds'] / tenth['seconds']:.1f} times as long")
     print(f"The update is {first['seconds'] / update['seconds']:.1f} times as fast as the first run")
     updated = {line["algorithm"]: line for line in update["candidates"]}
