@@ -26,7 +26,8 @@ SETTINGS = {
     # A long fit holds the GIL. That is no sign of a dead worker; a closed connection is.
     "distributed.scheduler.worker-ttl": None,
     "distributed.admin.tick.limit": "1d",
-    "distributed.comm.timeouts.connect": "10m",
+    # Also how long a worker goes on asking a dead one for a result, before it computes that itself.
+    "distributed.comm.timeouts.connect": "30s",
     # A worker paused by memory that it cannot spill would wait for ever.
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
