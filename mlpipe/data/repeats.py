@@ -6,6 +6,7 @@ import numpy as np
 
 from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, draw, hash_rows
 from mlpipe.data.parts import Part
+from mlpipe.data.split import is_among
 
 EXPORTED_AGAIN = "a later file has the same row"
 _VALUES_OF_A_VARIED_FILE = 20
@@ -48,7 +49,7 @@ def repeated_rows(holdings: Holdings, column: str, has_id: bool, slice_: int, sl
     repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
     if not len(repeated):
         return [rows[:0] for _ in found]
-    among = np.flatnonzero(repeated[np.searchsorted(repeated, hashes) % len(repeated)] == hashes)
+    among = np.flatnonzero(is_among(hashes, repeated))
     among = among[np.lexsort((rows[among], files[among], hashes[among]))]
     same = hashes[among[:-1]] == hashes[among[1:]]
     earlier, later = among[:-1][same], among[1:][same]
