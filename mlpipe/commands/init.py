@@ -15,9 +15,9 @@ from mlpipe.contract.load import parse_contract
 from mlpipe.contract.model import Contract
 from mlpipe.contract.render import decisions, render
 from mlpipe.data.files import without_secrets
-from mlpipe.data.write import atomic_file
 from mlpipe.errors import InputError
 from mlpipe.settings import Scalar
+from mlpipe.state.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ def init(
         draft.notes.append("The URL's credentials are left out, as contracts are logged. Set them in the environment.")
     text = render(draft, _model_name(path, draft.settings.get("target")), _seen_from(path, location))
     contract = parse_contract(text, "the drafted contract")
-    with atomic_file(str(path)) as file:
-        file.write(text.encode())
+    Storage(str(path)).write(text.encode())
     return Initialised(path, contract, decisions(draft))
 
 

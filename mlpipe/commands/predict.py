@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from glob import has_magic
 from typing import Any
 
 import pandas as pd
@@ -13,12 +14,16 @@ from mlpipe.contract.columns import Reading
 from mlpipe.contract.load import load_project
 from mlpipe.data.files import DataFile, without_secrets
 from mlpipe.data.headers import folded
-from mlpipe.data.read import data_files, naming, plan_pieces, read_piece
+from mlpipe.data.read import data_files, naming, read_file
 from mlpipe.data.write import align, common_schema, write_batches
-from mlpipe.errors import InputError
+from mlpipe.errors import FileError, InputError
 from mlpipe.scoring.model import Model, load_model
 from mlpipe.state.project import Project
 from mlpipe.tracking.lookup import find_model
+
+_BYTES_TO_JOIN, _TABLES_TO_JOIN = 4_000_000, 1000
+
+FileTable = tuple[DataFile, pa.Table]
 
 
 def predict(
@@ -65,17 +70,39 @@ def _scored(model: Model, files: list[DataFile], reading: Reading, explain: bool
     reading = reading.model_copy(update={"missing_values": model.input_reading.missing_values})
     schema = common_schema(files, reading) if len(files) > 1 else None
     files = [file for file in files if file.size] or files[:1]
-    model = model.for_batches(lambda: (table for file in files for table in _tables(file, reading)), reading)
-    for file in files:
-        for table in _tables(file, reading):
-            with naming(file):
-                added = model.score(table, explain, reading)
-            table = align(table, schema) if schema else table
-            yield pa.table([*table.columns, *added.values()], [*_kept_names(table.column_names, list(added)), *added])
+    model = model.for_batches(lambda: (table for _, table in _tables(files, reading)), reading)
+    for alike in _alike(_tables(files, reading)):
+        table = pa.concat_tables(own for _, own in alike)
+        try:
+            added = model.score(table, explain, reading)
+        except FileError:
+            for file, own in alike:  # One at a time, to name the file at fault.
+                with naming(file):
+                    model.score(own, explain, reading)
+            raise
+        table = align(table, schema) if schema else table
+        yield pa.table([*table.columns, *added.values()], [*_kept_names(table.column_names, list(added)), *added])
 
 
-def _tables(file: DataFile, reading: Reading) -> Iterator[pa.Table]:
-    return (table for piece in plan_pieces(file, reading) for table in read_piece(piece, reading))
+def _tables(files: list[DataFile], reading: Reading) -> Iterator[FileTable]:
+    return ((file, table) for file in files for table in read_file(file, reading))
+
+
+def _alike(tables: Iterator[FileTable]) -> Iterator[list[FileTable]]:
+    """Runs of small tables that are laid out and spelled alike, as each call of a model has a fixed cost."""
+    run: list[FileTable] = []
+    size = 0
+    for file, table in tables:
+        if run and not table.schema.equals(run[0][1].schema, check_metadata=True):
+            yield run
+            run, size = [], 0
+        run.append((file, table))
+        size += table.get_total_buffer_size()
+        if size >= _BYTES_TO_JOIN or len(run) >= _TABLES_TO_JOIN:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
 
 
 def _kept_names(names: list[Any], added: list[str]) -> list[Any]:
@@ -112,4 +139,6 @@ def _refuse_overwriting(project: Project, data: str, files: list[DataFile], out:
 
 
 def _matches(path: str, pattern: str) -> bool:
-    return fnmatchcase(path, pattern) and ("**" in pattern or path.count("/") == pattern.count("/"))
+    return (
+        has_magic(pattern) and fnmatchcase(path, pattern) and ("**" in pattern or path.count("/") == pattern.count("/"))
+    )

@@ -64,6 +64,8 @@ def is_list(kind: pa.DataType) -> bool:
 def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, without a dictionary or an extension type around its values."""
     if isinstance(array, pa.ChunkedArray):
+        if pa.types.is_dictionary(array.type):  # Together the chunks may have more values than their codes can count.
+            array = array.cast(array.type.value_type)
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array, pa.ExtensionArray):
         return _from_extension(array)

@@ -27,7 +27,8 @@ class Piece:
     rows: int
     """Exact for Parquet, an estimate for CSV."""
     width: int = 0
-    row_groups: range = range(0)
+    row_groups: range | None = None
+    """None for all."""
 
 
 def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
@@ -61,16 +62,20 @@ def read_piece(
         else:
             with open_parquet(file) as parquet:
                 names, keys = _choose(parquet.schema.names, file, columns)
-                for table in parquet.tables(piece.row_groups, names, parquet.batch_rows(_most_rows(parquet.width))):
+                groups = range(len(parquet.group_rows)) if piece.row_groups is None else piece.row_groups
+                for table in parquet.tables(groups, names, parquet.batch_rows(_most_rows(parquet.width))):
                     yield _with_keys(table, keys)
+
+
+def read_file(file: DataFile, reading: Reading, columns: Iterable[str] | None = None) -> Iterator[pa.Table]:
+    return read_piece(Piece(file, 0, 0, 0), reading, columns)
 
 
 def read_batches(location: str, reading: Reading, columns: Iterable[str] | None = None) -> Iterator[pa.Table]:
     """Every row at a location, in order."""
     wanted = None if columns is None else list(columns)
     for file in data_files(location):
-        for piece in plan_pieces(file, reading):
-            yield from read_piece(piece, reading, wanted)
+        yield from read_file(file, reading, wanted)
 
 
 def data_files(location: str) -> list[DataFile]:

@@ -2,25 +2,24 @@
 
 import gzip
 import json
-import os
 import re
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+from itertools import groupby
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-from fsspec.implementations.local import LocalFileSystem
 
 from mlpipe.contract.columns import Reading
 from mlpipe.data.cells import as_text, is_bytes, is_text, plain
-from mlpipe.data.files import DataFile, filesystem, without_secrets
+from mlpipe.data.files import DataFile, without_secrets
 from mlpipe.data.headers import match_headers
 from mlpipe.data.read import file_schema
 from mlpipe.errors import InputError
+from mlpipe.state.storage import Storage
 
 _ENDING = re.compile(r"\.(?:parquet|parq|pq|(csv|tsv)(\.gz)?)$", re.IGNORECASE)
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -33,7 +32,7 @@ def write_batches(out: str) -> Iterator[Callable[[pa.Table], None]]:
     ending = _ENDING.search(out)
     if not ending:
         raise InputError(f"{without_secrets(out)} must end in .parquet, .csv, .tsv, .csv.gz or .tsv.gz. Rename it.")
-    with atomic_file(out) as file, ExitStack() as stack:
+    with Storage(out).writing() as file, ExitStack() as stack:
         sink = stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0)) if ending[2] else file
         writers: list[Any] = []
 
@@ -55,7 +54,7 @@ def common_schema(files: Iterable[DataFile], reading: Reading) -> pa.Schema:
 def merged_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Every column of any of the schemas, in a type that holds all their values: text, if nothing narrower does."""
     kinds: dict[str, pa.DataType] = {}
-    for schema in schemas:
+    for schema, _ in groupby(schemas):
         known = {position: name for name, position in match_headers(schema.names, kinds).items()}
         for position, field in enumerate(schema):
             name = known.get(position, field.name)
@@ -136,23 +135,3 @@ def _writer(sink: Any, schema: pa.Schema, text_format: str) -> Any:
         return pq.ParquetWriter(sink, schema)
     options = pyarrow.csv.WriteOptions(delimiter="\t" if text_format == "tsv" else ",")
     return pyarrow.csv.CSVWriter(sink, schema, write_options=options)
-
-
-@contextmanager
-def atomic_file(out: str) -> Iterator[IO[bytes]]:
-    """A file that appears at `out` only once it is whole."""
-    fs, path = filesystem(out)
-    if fs.isdir(path):
-        raise InputError(f"{without_secrets(out)} is a folder. Name a file to write.")
-    folder = path.rpartition("/")[0]
-    draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
-    local = isinstance(fs, LocalFileSystem)
-    if local:
-        fs.makedirs(folder or "/", exist_ok=True)
-    try:
-        with fs.open(draft, "wb") as file:
-            yield file
-        (os.replace if local else fs.mv)(draft, path)
-    finally:
-        if fs.exists(draft):
-            fs.rm_file(draft)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.cast import conform
 from mlpipe.data.headers import folded, match_headers
-from mlpipe.data.read import PIECE_ROWS, column_names, data_files, naming, plan_pieces, read_piece, table_from_frame
+from mlpipe.data.read import PIECE_ROWS, column_names, data_files, naming, read_file, table_from_frame
 from mlpipe.errors import FileError, InputError, nearest
 
 
@@ -40,11 +40,10 @@ class Source:
         for file in self._files:
             start = 0
             with naming(file):
-                for piece in plan_pieces(file, self.reading):
-                    for table in read_piece(piece, self.reading, wanted):
-                        if table.num_rows:
-                            yield self._conformed(table, start)
-                        start += table.num_rows
+                for table in read_file(file, self.reading, wanted):
+                    if table.num_rows:
+                        yield self._conformed(table, start)
+                    start += table.num_rows
 
     def _take_note(self, headers: list[str]) -> None:
         found = match_headers(headers, self.columns)

@@ -3,11 +3,12 @@
 import os
 
 from mlpipe.report.layout import Entry
-from mlpipe.report.pages import render, save_page
+from mlpipe.report.pages import render
+from mlpipe.state.storage import Storage
 
 
 def write_audit_report(audit: Entry, path: str | os.PathLike) -> None:
-    save_page(render("audit_report.html", audit=audit), path)
+    Storage(os.fspath(path)).write(render("audit_report.html", audit=audit).encode())
 
 
 def notebook_html(audit: Entry) -> str:

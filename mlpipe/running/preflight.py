@@ -7,7 +7,7 @@ from mlpipe.contract.load import ContractError, Place
 from mlpipe.contract.model import Contract
 from mlpipe.data.headers import match_headers
 from mlpipe.data.labels import label_key, label_spellings
-from mlpipe.data.read import column_names, plan_pieces, read_piece
+from mlpipe.data.read import column_names, read_file
 from mlpipe.data.rules import Rule, compile_rules, passed_through
 from mlpipe.data.snapshot import Snapshot
 from mlpipe.errors import FileError, InputError, listed, nearest
@@ -133,9 +133,7 @@ def _check_positive(contract: Contract, snapshot: Snapshot) -> None:
     positive = label_key(contract.positive, column)
     for file in files:
         try:
-            for table in (
-                t for piece in plan_pieces(file, reading) for t in read_piece(piece, reading, [contract.target])
-            ):
+            for table in read_file(file, reading, [contract.target]):
                 found |= label_spellings(table, contract.target, column, reading)
                 if positive in found:
                     return

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from mlpipe.data.files import filesystem, without_secrets
+from mlpipe.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ class Storage:
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
         fs, path = filesystem(self.url)
-        folder = path.rpartition("/")[0]
+        folder = path.rpartition("/")[0] or "/"
         if "file" not in fs.protocol:  # An object store shows an object only once it is committed.
             with fs.open(path, "wb", autocommit=False) as upload:
                 yield upload
             upload.commit()
             return
+        if os.path.isdir(path):
+            raise InputError(f"{self} is a folder. Name a file to write.")
         os.makedirs(folder, exist_ok=True)
         draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
         try:

@@ -74,6 +74,26 @@ def test_a_row_scores_the_same_alone_in_any_batch_and_from_any_format(trained, t
             assert other.prediction.tolist() == together.prediction.tolist()
 
 
+def test_small_files_score_as_their_rows_do_together(trained, tmp_path):
+    frame = rows(600, 1)
+    for start in range(0, 600, 100):  # Each file has its own categories, and all have more than its codes can count.
+        frame[start : start + 100].astype({"patient": "category"}).to_parquet(
+            tmp_path / f"{start}.parquet", index=False
+        )
+    rows(5, 2).to_csv(tmp_path / "250.csv", index=False, sep=";", decimal=",")
+    expected = mlpipe.predict(trained.path, pd.concat([frame[:300], rows(5, 2), frame[300:]]))
+    scored = mlpipe.predict(trained.path, tmp_path)
+    assert scored.patient.tolist() == expected.patient.tolist()
+    assert np.allclose(scored.probability, expected.probability, atol=1e-9)
+
+
+def test_the_file_at_fault_is_named_among_small_ones(trained, tmp_path):
+    for name, marker in {"a": "1.5", "b": "1,234", "c": "2.5"}.items():
+        rows(1).assign(marker=marker).to_parquet(tmp_path / f"{name}.parquet")
+    with pytest.raises(InputError, match=r"^b\.parquet: column 'marker'"):
+        mlpipe.predict(trained.path, tmp_path)
+
+
 def test_rows_that_break_the_contract_are_scored_and_flagged(trained, tmp_path):
     frame = rows(5, 1).astype({"site": str, "marker": str})
     frame.loc[:2, "marker"] = ["99", "high", None]
