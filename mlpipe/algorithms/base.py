@@ -11,6 +11,9 @@ from scipy.special import logsumexp
 
 from mlpipe.features.encoded import Encoded
 
+STYLE = "style"
+"""The parameter in which a fit names the set of defaults that it chose, if it tried several."""
+
 
 class Fitted(Protocol):
     """A `@stored` dataclass, so that a saved model outlives the library version that fitted it."""

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from mlpipe.algorithms.base import Algorithm, Fitted, Lesson, rows_within
+from mlpipe.algorithms.flat_trees import FlatTrees, flatten
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -18,25 +19,13 @@ _MOST_COLUMNS_TO_CORRELATE = 150
 
 @stored
 @dataclass(frozen=True)
-class IsolationTrees:
-    """The nodes of all trees, end to end. A leaf leads to itself."""
-
-    roots: np.ndarray
-    columns: np.ndarray
-    thresholds: np.ndarray
-    children: np.ndarray
-    """Left and right, in turn."""
+class IsolationTrees(FlatTrees):
     path_lengths: np.ndarray
     depth: int
 
     def strangeness(self, rows: np.ndarray) -> np.ndarray:
         """Minus the mean number of random cuts that set a row apart."""
-        cells, starts = rows.ravel(), np.arange(len(rows))[:, None] * rows.shape[1]
-        nodes = np.broadcast_to(self.roots, (len(rows), len(self.roots)))
-        for _ in range(self.depth):
-            goes_right = cells.take(starts + self.columns.take(nodes)) > self.thresholds.take(nodes)
-            nodes = self.children.take(2 * nodes + goes_right)
-        return -self.path_lengths.take(nodes).mean(axis=1)
+        return -self.path_lengths.take(self.leaves_of(rows, self.depth)).mean(axis=0)
 
     @property
     def cells_a_row(self) -> int:
@@ -133,19 +122,8 @@ def fit_forest(lesson: Lesson) -> tuple[Detector, dict[str, Any]]:
         trees.append(
             tree.fit(rows[random.choice(len(rows), size, False)], random.random(size), check_input=False).tree_
         )
-    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
-    children = [
-        root + np.where(own < 0, np.arange(len(own))[:, None], own)
-        for root, own in zip(roots, (np.c_[tree.children_left, tree.children_right] for tree in trees), strict=True)
-    ]
-    forest = IsolationTrees(
-        roots,
-        np.concatenate([np.maximum(tree.feature, 0) for tree in trees]),
-        np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
-        np.concatenate(children).ravel(),
-        np.concatenate([tree.compute_node_depths() - 1 + _unbuilt_depth(tree.n_node_samples) for tree in trees]),
-        depth,
-    )
+    lengths = [tree.compute_node_depths() - 1 + _unbuilt_depth(tree.n_node_samples) for tree in trees]
+    forest = IsolationTrees(*flatten(trees), np.concatenate(lengths), depth)
     return _detector(forest, rows), params
 
 

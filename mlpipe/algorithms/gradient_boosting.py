@@ -1,18 +1,22 @@
 """LightGBM boosting, stopped early on the validation rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import Algorithm, Batch, Lesson, mean_loss
+from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Lesson, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
-_DEEP = {"num_leaves": 128, "min_data_in_leaf": 4, "lambda_l2": 2.0, "feature_fraction": 0.7, "max_bin": 255}
-_ROWS_FOR_DEEP_TREES, _CELLS_FOR_DEEP_TREES = 1000, 2_000_000
+_DEEP = {STYLE: "deep", "num_leaves": 128, "min_data_in_leaf": 4, "lambda_l2": 2.0, "feature_fraction": 0.7}
+_RANDOM_CUTS = {STYLE: "random cuts", "extra_trees": True, "min_data_in_leaf": 10, "feature_fraction": 0.8}
+_ROWS_FOR_STYLES, _CELLS_FOR_DEEP_TREES, _CELLS_FOR_RANDOM_CUTS = 1000, 4_000_000, 300_000
+_STOPPED_ON = "rows_stopped_on"
+_MOST_EXTRA_ROUNDS = 1.3
+_CELLS_TO_HALVE_STEPS, _ROUNDS_TO_HALVE_STEPS = 2_000_000, 600
 
 
 @stored
@@ -44,31 +48,56 @@ def defaults_for(rows: int, width: int, classes: int, rarest: float = np.inf) ->
     return {
         "num_iterations": 2000 if classes <= 10 else 60,
         "learning_rate": round(by_size(0.04, 0.06, 0.1, 0.15) * pace, 3),
-        "num_leaves": int(by_size(6, 12, 31, 96)),
+        "num_leaves": int(by_size(6, 12, 24, 56)),
         "min_data_in_leaf": int(min(by_size(10, 15, 40, 100) * rows / telling, max(rows // 20, 2))),
         "lambda_l2": round(by_size(1, 3, 10, 20), 1),
         "feature_fraction": round(min(0.6, 6 / width**0.5), 3) if width > 4 else 1.0,
-        "max_bin": 31 if width > 200 else 127 if rows < 50_000 and classes <= 10 else 63,
+        "max_bin": 31 if width > 200 else 255 if classes <= 10 else 63,
         "max_delta_step": 5.0 if classes else 0.0,
     }
 
 
 def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
-    """Most small tables want small trees, but some reward deep ones; where that is cheap, both are tried."""
     rows, check, classes = lesson.rows, lesson.check, lesson.classes
     x = rows.x.for_trees()
     asked = lightgbm_trees.main_names(lesson.params)
     if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
         asked.setdefault("bagging_freq", 1)
+    if len(x) > lesson.params.get(_STOPPED_ON, np.inf):
+        asked |= _for_more_rows(lesson.params, x, classes)
     rarest = np.bincount(rows.y).min() if classes == 2 else np.inf
     usual = defaults_for(len(x), x.shape[1], classes, rarest) | asked
     if check is None or "num_iterations" in asked:
         return _grown(lesson, x, usual, None)
-    fits = [_grown(lesson, x, usual, check)]
-    if not asked and len(x) >= _ROWS_FOR_DEEP_TREES and x.size * max(1, classes - 1) <= _CELLS_FOR_DEEP_TREES:
-        fits.append(_grown(lesson, x, usual | _DEEP, check))
+    if asked:
+        return _grown(lesson, x, usual, check)
+    fits = [_grown(lesson, x, own, check) for own in _styles(usual, x, classes)]
+    if len(fits) > 1:
         fits.sort(key=lambda own: mean_loss(own[0].margins(check.x), check.y, check.weight, classes))
-    return fits[0]
+    return fits[0][0], fits[0][1] | {_STOPPED_ON: len(x)}
+
+
+def _styles(usual: dict[str, Any], x: np.ndarray, classes: int) -> Iterator[dict[str, Any]]:
+    """Most tables want small trees, some deep ones, and smooth ones random cuts. Where that is cheap, all are tried."""
+    yield usual
+    cells = x.size * max(1, classes - 1) if len(x) >= _ROWS_FOR_STYLES else np.inf
+    if cells <= _CELLS_FOR_DEEP_TREES:
+        yield usual | _DEEP
+    if cells <= _CELLS_FOR_RANDOM_CUTS:
+        yield (
+            usual
+            | _RANDOM_CUTS
+            | {"num_leaves": 2 * usual["num_leaves"], "learning_rate": round(1.3 * usual["learning_rate"], 3)}
+        )
+
+
+def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict[str, Any]:
+    """More rows bear more rounds. And the last fit can afford what the trials could not: half steps, on random rows."""
+    rounds = settled["num_iterations"] * min(len(x) / settled[_STOPPED_ON], _MOST_EXTRA_ROUNDS)
+    if x.size * max(1, classes - 1) > _CELLS_TO_HALVE_STEPS or rounds > _ROUNDS_TO_HALVE_STEPS:
+        return {"num_iterations": round(rounds)}
+    halved = {"num_iterations": round(2.2 * rounds), "learning_rate": settled["learning_rate"] / 2}
+    return halved | {"bagging_fraction": 0.8, "bagging_freq": 1}
 
 
 def _grown(
@@ -77,6 +106,7 @@ def _grown(
     rows = lesson.rows
     center, scale = lesson.target_scale()
     setup: dict[str, Any] = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | params
+    setup.pop(STYLE, None)
     rounds, check_rows = setup.pop("num_iterations"), None
     if check is not None:
         rarest_share = np.bincount(rows.y).min() / len(x) if lesson.classes == 2 else 1

@@ -1,15 +1,21 @@
 """A random forest, grown by LightGBM. Past one block, each block grows its share of the trees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
-from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import Algorithm, Lesson, rows_within
+from mlpipe.algorithms import extra_trees, lightgbm_trees
+from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Fitted, Lesson, rows_within
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
+
+_FULLY_GROWN = "fully grown"
+_ROWS_TO_GROW_FULLY, _CELLS_TO_GROW_FULLY = range(1000, 60_000), 1_500_000
+_MOST_TREES, _MOST_NODES = 100, 2_000_000
+_ROWS_TO_COMPARE_ON = 5000
 
 
 @stored
@@ -31,8 +37,7 @@ class Forest:
         )
         if not self.floor:
             return np.asarray(means)
-        votes = np.clip(means, 0, 1)
-        return np.log(votes + self.floor) - np.log(1 - votes + self.floor)
+        return extra_trees.log_odds(np.clip(means, 0, 1), self.floor)
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> None:
         return None
@@ -52,7 +57,37 @@ def _defaults(rows: int, width: int, classes: int) -> dict[str, Any]:
     }
 
 
-def fit(lesson: Lesson) -> tuple[Forest, dict[str, Any]]:
+def fit(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
+    """Fully grown trees are tried on small tables. Not for a number: a leaf would hold one person's amount."""
+    stages = extra_trees.stages(lesson)
+    if lesson.params.get(STYLE) == _FULLY_GROWN and lesson.blocks == 1:
+        return _fully_grown(next(stages), stages)
+    shallow, rows = _shallow(lesson), len(lesson.rows)
+    cells = rows * len(lesson.rows.x.sources) * (lesson.classes - 1)
+    is_small = lesson.blocks == 1 and rows in _ROWS_TO_GROW_FULLY and cells <= _CELLS_TO_GROW_FULLY
+    if not (lesson.classes and is_small and lesson.check) or lesson.params:
+        return shallow
+    check, few = lesson.check[:_ROWS_TO_COMPARE_ON], next(stages)
+    to_beat = _squared_error(shallow[0], check)
+    # One fully grown tree has twice the error of endlessly many, and n trees have 1 + 1/n times it.
+    if _squared_error(extra_trees.forest_of(few), check) / (1 + 1 / len(few)) >= to_beat:
+        return shallow
+    return _fully_grown(few, stages)
+
+
+def _fully_grown(trees: list[Any], stages: Iterator[list[Any]]) -> tuple[Fitted, dict[str, Any]]:
+    while len(trees) < _MOST_TREES and sum(tree.node_count for tree in trees) < _MOST_NODES:
+        trees = next(stages)
+    return extra_trees.forest_of(trees), {STYLE: _FULLY_GROWN, "num_iterations": len(trees)}
+
+
+def _squared_error(model: Fitted, check: Batch) -> float:
+    chances = expit(model.margins(check.x))
+    truth = check.y[:, None] == (np.arange(chances.shape[1]) if chances.shape[1] > 1 else 1)
+    return float(check.weight @ ((chances - truth) ** 2).sum(axis=1))
+
+
+def _shallow(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
     rows = lesson.rows
     x = rows.x.for_trees()
     params = _defaults(len(x), x.shape[1], lesson.classes) | lightgbm_trees.main_names(lesson.params)

@@ -9,13 +9,13 @@ from mlpipe.algorithms.base import Fitted
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 from mlpipe.tasks.base import Head, Supervised
-from mlpipe.tasks.metrics import Truth, mean
+from mlpipe.tasks.metrics import Truth
 
-_STEPS = 12
-_SMALLEST_WEIGHT = 0.1
-_MOST_CELLS = 40_000
-_STANDARD_ERRORS_TO_GAIN = 0.75
-_SHARE_TO_GAIN = 0.003
+_SMALLEST_WEIGHT = 0.07
+_MOST_CELLS = 60_000
+_PULL_TO_EVEN = 25
+"""A prior on the weights, in log-likelihood. Few rows cannot tell like candidates apart, so these share the weight."""
+_SHARE_TO_GAIN = 0.0003
 """A blend is slower and harder to explain than one model, so a smaller gain in loss is not worth it."""
 
 
@@ -39,19 +39,27 @@ def combined(margins: list[np.ndarray], heads: list[Head], weights: list[float])
 
 
 def choose_weights(task: Supervised, evidence: dict[str, np.ndarray], truth: Truth) -> dict[str, float]:
-    """Add, again and again, the candidate that lowers the loss most. Empty unless the gain stands out from chance."""
+    """Those that give the lowest loss, the heaviest first. Empty if the best candidate alone is about as good."""
+    from scipy.optimize import Bounds, LinearConstraint, minimize
+
     rows = slice(max(2000, _MOST_CELLS // next(iter(evidence.values())).shape[1]))
-    truth, evidence = truth[rows], {name: own[rows] for name, own in evidence.items()}
-    picks: list[str] = []
-    total = 0 * next(iter(evidence.values()))
-    for step in range(1, _STEPS + 1):
-        losses = {name: task.losses(truth, (total + own) / step) @ truth.weight for name, own in evidence.items()}
-        picks.append(min(losses, key=losses.__getitem__))
-        total = total + evidence[picks[-1]]
-    counts = {name: picks.count(name) for name in picks if picks.count(name) >= _SMALLEST_WEIGHT * _STEPS}
-    weights = {name: count / sum(counts.values()) for name, count in counts.items()}
-    blended = np.sum([weight * evidence[name] for name, weight in weights.items()], axis=0)
-    alone = task.losses(truth, evidence[picks[0]])
-    gain = mean(alone - task.losses(truth, blended), truth.weight)
-    needed = max(_STANDARD_ERRORS_TO_GAIN * gain.error(truth.ids), _SHARE_TO_GAIN * mean(alone, truth.weight).value)
-    return weights if len(weights) > 1 and gain.value > needed else {}
+    truth, stacked = truth[rows], np.stack([own[rows] for own in evidence.values()])
+
+    def loss(weights: np.ndarray) -> float:
+        return float(np.average(task.losses(truth, np.tensordot(weights, stacked, 1)), weights=truth.weight))
+
+    best = min(np.eye(len(stacked)), key=loss)
+    if not (alone := loss(best)) > 0:
+        return {}
+    # Squared errors are log-likelihoods once they are divided by twice their mean.
+    pull = _PULL_TO_EVEN * (1 if task.classes else 2 * alone) / len(truth)
+
+    def cost(weights: np.ndarray) -> float:
+        return (loss(weights) + pull * weights @ weights) / alone
+
+    sum_to_one = LinearConstraint(np.ones(len(best)), 1, 1)
+    weights = minimize(cost, best, method="SLSQP", bounds=Bounds(0, 1), constraints=sum_to_one, tol=1e-7).x
+    kept = [place for place in np.argsort(-weights, kind="stable") if weights[place] >= _SMALLEST_WEIGHT]
+    if len(kept) < 2 or not cost(weights) < cost(best) - _SHARE_TO_GAIN:
+        return {}
+    return {list(evidence)[place]: float(weights[place] / weights[kept].sum()) for place in kept}

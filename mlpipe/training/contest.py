@@ -1,10 +1,11 @@
 """Train every candidate side by side, and assess each on the validation rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from textwrap import shorten
 
 import numpy as np
+import pandas as pd
 from distributed import Client, Future, as_completed
 
 from mlpipe.algorithms.catalogue import ALGORITHMS
@@ -40,6 +41,7 @@ class Candidate:
     membership: Future | None = None
     published: Future | None = None
     """The fit on every row, for a task that saves that one."""
+    refitted_by: Teacher | None = None
 
     @property
     def unrepaired(self) -> "Candidate":
@@ -55,6 +57,8 @@ class Contest:
     last_teacher: Teacher
     """Of the final fits."""
     holdout: Future
+    census: pd.DataFrame
+    """Of the training and validation rows."""
     candidates: dict[str, Candidate] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     """Why an algorithm gave no model."""
@@ -77,17 +81,24 @@ class Contest:
 
     def refit(self, candidate: Candidate) -> None:
         """Learn from the validation rows too, now that they have done their work."""
-        teacher = self.last_teacher
-        arguments = (self.task, self.course.development, teacher.counts, None, teacher.encoder)
-        teacher = replace(prepare_teacher(self.client, *arguments), widths=teacher.widths)
+        # A repair reads rows as they were encoded, and so do the centres that clusters go on from.
+        encodes_anew = isinstance(self.task, Supervised) and not candidate.membership
+        encoder = None if encodes_anew else self.last_teacher.encoder
+        teacher = prepare_teacher(self.client, self.task, self.course.development, self.census, None, encoder)
+        measure_width([teacher])
         members = [self.candidates[name] for name in candidate.members]
         finals = [
             _final_fit(teacher, member.name, member.fits)
-            if teacher.rows.count <= teacher.most_rows(member.name)
+            if encodes_anew or teacher.rows.count <= teacher.most_rows(member.name)
             else member.final
             for member in members
         ]
         candidate.final = finals[0] if len(finals) == 1 else self.blend_of(candidate.members, finals)
+        candidate.refitted_by = teacher
+
+    def teacher_of(self, candidate: Candidate) -> Teacher:
+        """Of its final fit."""
+        return candidate.refitted_by or self.last_teacher
 
     def fit_on_everything(self, candidate: Candidate) -> None:
         params = self.task.params(candidate.name)
@@ -128,12 +139,13 @@ def hold_contest(client: Client, dataset: Dataset, course: Course, update: Updat
 
 def _prepare(client: Client, dataset: Dataset, course: Course, update: Update | None) -> Contest:
     task, encoder = course.task, update.encoder if update else None
-    counts = dataset.counts(TRAINING, VALIDATION) if course.is_cross_validated else dataset.counts(TRAINING)
+    census = dataset.counts(TRAINING, VALIDATION)
+    counts = census if course.is_cross_validated else dataset.counts(TRAINING)
     teachers = [prepare_teacher(client, task, rows, counts, check, encoder) for rows, check in course.folds]
     last = prepare_teacher(client, task, course.development, counts, None) if course.is_cross_validated else teachers[0]
     holdout = submit(client, "hold out", holdout_of, task, [teacher.check_table for teacher in teachers], priority=8)
     measure_width([*teachers, last])
-    return Contest(client, course, teachers, last, holdout)
+    return Contest(client, course, teachers, last, holdout, census)
 
 
 def _final_fit(teacher: Teacher, name: str, fits: list[Future]) -> Future:

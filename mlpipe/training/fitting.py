@@ -4,14 +4,14 @@ import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter, getitem
-from statistics import median_low
+from statistics import median_low, mode
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from mlpipe.algorithms.base import Batch, Lesson, Spread
+from mlpipe.algorithms.base import STYLE, Batch, Lesson, Spread
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.rows import Rows
@@ -217,6 +217,8 @@ def held_out_margins(fits: list[Fit], checks: list[Batch]) -> np.ndarray:
 
 def settled_params(fits: list[Fit]) -> dict[str, Any]:
     """What the folds agreed on, such as how long to train, for a fit that has no rows left to check on."""
+    style = mode(fit.params.get(STYLE) for fit in fits)
+    fits = [fit for fit in fits if fit.params.get(STYLE) == style]
     tried = {name: [fit.params[name] for fit in fits if name in fit.params] for name in fits[0].params}
     return {
         name: median_low(values) if isinstance(values[0], int | float) else values[0] for name, values in tried.items()

@@ -1,6 +1,7 @@
 """Put a candidate's pieces together into a model that scores raw rows."""
 
 from dataclasses import asdict
+from functools import cache, partial
 from typing import Any
 
 from distributed import Future
@@ -26,15 +27,16 @@ class Packager:
         client, task, batch = contest.client, contest.task, contest.last_teacher.batch
         self.contest = contest
         self.main_columns = submit(client, "find main columns", main_columns, task, batch)
-        self._profile = submit(client, "profile", profile_of, task, batch)
+        self._profile_of = cache(partial(submit, client, "profile", profile_of, task))
         files = list(dataset.intake.accepted_by_file())
         self._origin = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
 
     def model(self, candidate: Candidate, fit: Future) -> Future:
         contest, origin = self.contest, self._origin | {"algorithms": list(candidate.members)}
-        pieces = (contest.last_teacher.encoder, fit, candidate.assessment.head, candidate.membership)
+        teacher = contest.teacher_of(candidate)
+        pieces = (teacher.encoder, fit, candidate.assessment.head, candidate.membership)
         by_group = candidate.repair_of is not None and candidate.membership is None
-        context = (by_group, self.main_columns, origin, self._profile)
+        context = (by_group, self.main_columns, origin, self._profile_of(teacher.batch))
         return submit(
             contest.client, "package", _model, contest.task.contract, candidate.name, *pieces, *context, priority=5
         )

@@ -75,7 +75,7 @@ def start_study(contest: Contest, packager: Packager, choice: Choice, failed_bef
                     "explain",
                     _about_fit,
                     own.published or own.final,
-                    contest.last_teacher.batch,
+                    contest.teacher_of(own).batch,
                     own.assessment.head,
                     priority=4,
                 ),

@@ -1,0 +1,92 @@
+"""The sets of defaults that the forest and boosting choose between, and the blend's weights."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from lessons import learn_encoding
+from sklearn.ensemble import ExtraTreesClassifier
+
+from mlpipe import stored
+from mlpipe.algorithms import extra_trees, gradient_boosting, random_forest
+from mlpipe.algorithms.base import STYLE, Batch, Lesson
+from mlpipe.contract.model import Contract
+from mlpipe.tasks.blend import choose_weights
+from mlpipe.tasks.classification import BinaryClassification
+from mlpipe.tasks.metrics import Truth
+from mlpipe.tasks.regression import Regression
+from mlpipe.training.fitting import Fit, settled_params
+
+RANDOM = np.random.default_rng
+
+
+def sides(x, y, classes):
+    table = pa.table({f"x{place}": pa.array(column, from_pandas=True) for place, column in enumerate(x.T)})
+    encoder, rows = learn_encoding(table[1000:], dict.fromkeys(table.column_names, "number"), y[1000:], classes)
+    return rows, Batch(encoder.encode(table[:1000]), y[:1000], np.ones(1000))
+
+
+def families(classes):
+    """Rows come in small families that share a class. Nothing else tells it."""
+    family = RANDOM(0).integers(1000, size=4000)
+    x = RANDOM(1).normal(size=(1000, 6))[family] + RANDOM(2).normal(0, 0.01, (4000, 6))
+    x[family % 9 == 0, 0] = np.nan
+    return sides(x, RANDOM(3).integers(max(classes, 2), size=1000)[family], classes)
+
+
+def noisy():
+    x = RANDOM(0).normal(size=(4000, 3))
+    return sides(x, (RANDOM(1).logistic(size=4000) < x[:, 0]) * 1, 2)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_forest_grows_fully_where_near_rows_are_alike(classes):
+    rows, check = families(classes)
+    model, params = random_forest.fit(Lesson(rows, classes, check=check))
+    margins = stored.loads(stored.dumps(model)).margins(check.x)
+    assert params[STYLE] == "fully grown"
+    assert np.mean((margins.argmax(axis=1) if classes > 2 else margins[:, 0] > 0) == check.y) > 0.93
+    assert stored.dumps(random_forest.fit(Lesson(rows, classes, params=params))[0]) == stored.dumps(model)
+    np.testing.assert_allclose(model.margins(check.x[:1]), margins[:1], atol=1e-9)
+
+
+def test_forest_stays_shallow_on_noise_for_a_number_and_when_told_how_to_grow():
+    lessons = [(noisy(), 2, {}), (families(0), 0, {}), (families(2), 2, {"max_depth": 3})]
+    for (rows, check), classes, params in lessons:
+        assert STYLE not in random_forest.fit(Lesson(rows, classes, params=params, check=check))[1]
+
+
+def test_stored_trees_vote_as_scikit_learns_do():
+    rows, check = noisy()
+    theirs = ExtraTreesClassifier(10, random_state=0).fit(rows.x.for_trees(), rows.y)
+    ours = extra_trees.forest_of([tree.tree_ for tree in theirs.estimators_])
+    expected = extra_trees.log_odds(theirs.predict_proba(check.x.for_trees())[:, 1:], 0.02)
+    np.testing.assert_allclose(ours.margins(check.x), expected, atol=1e-5)
+
+
+def test_last_boosting_fit_takes_more_and_smaller_steps_unless_the_contract_sets_any():
+    rows, check = noisy()
+    for asked, is_slowed in [({}, True), ({"learning_rate": 0.1}, False)]:
+        trial = gradient_boosting.fit(Lesson(rows[:2400], 2, params=asked, check=check))[1]
+        last = gradient_boosting.fit(Lesson(rows, 2, params=trial))[1]
+        assert (last["num_iterations"] > trial["num_iterations"]) == is_slowed
+        assert (last["learning_rate"] < trial["learning_rate"]) == is_slowed
+
+
+def test_folds_settle_on_their_commonest_style():
+    tried = [{STYLE: "deep", "rounds": 5}, {"rounds": 90}, {"rounds": 70}, {"rounds": 80}, {STYLE: "deep", "rounds": 7}]
+    assert settled_params([Fit(None, params, 1, 0) for params in tried]) == {"rounds": 80}
+
+
+@pytest.mark.parametrize("unit", [None, 1e-4, 1e6])
+def test_blend_shares_weight_between_halves_of_the_truth_and_leaves_out_the_useless(unit):
+    one, other, noise = RANDOM(0).normal(size=(3, 20_000, 1))
+    signal, contract = (one + other)[:, 0], Contract.model_construct()
+    if unit:
+        task, y = Regression(contract), unit * (signal + RANDOM(1).normal(size=len(signal)))
+    else:
+        task, y = BinaryClassification(contract, spellings=[0, 1]), (RANDOM(1).logistic(size=len(signal)) < signal) * 1
+    truth, unit = Truth(y, np.ones(len(y)), pd.DataFrame(index=range(len(y)))), unit or 1
+    weights = choose_weights(task, {"one": 2 * one * unit, "noise": 3 * noise * unit, "other": 2 * other * unit}, truth)
+    assert weights == pytest.approx({"one": 0.5, "other": 0.5}, abs=0.03)
+    assert choose_weights(task, {"right": (one + other) * unit, "noise": noise * unit}, truth) == {}
