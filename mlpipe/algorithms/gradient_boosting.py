@@ -1,6 +1,6 @@
 """LightGBM boosting, stopped early on the validation rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,6 @@ from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Lesson, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
-_DEEP = {STYLE: "deep", "num_leaves": 128, "min_data_in_leaf": 4, "lambda_l2": 2.0, "feature_fraction": 0.7}
-_RANDOM_CUTS = {STYLE: "random cuts", "extra_trees": True, "min_data_in_leaf": 10, "feature_fraction": 0.8}
 _ROWS_FOR_STYLES, _CELLS_FOR_DEEP_TREES, _CELLS_FOR_RANDOM_CUTS = 1000, 4_000_000, 300_000
 _STOPPED_ON = "rows_stopped_on"
 _MOST_EXTRA_ROUNDS = 1.3
@@ -71,24 +69,28 @@ def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
         return _grown(lesson, x, usual, None)
     if asked:
         return _grown(lesson, x, usual, check)
-    fits = [_grown(lesson, x, own, check) for own in _styles(usual, x, classes)]
-    if len(fits) > 1:
-        fits.sort(key=lambda own: mean_loss(own[0].margins(check.x), check.y, check.weight, classes))
-    return fits[0][0], fits[0][1] | {_STOPPED_ON: len(x)}
+    styles = _styles(usual)
+    names = [lesson.params[STYLE]] if STYLE in lesson.params else list(styles)[: _styles_to_try(x, classes)]
+    fits = {name: _grown(lesson, x, usual | styles[name], check) for name in names}
+    if len(names) > 1:
+        names.sort(key=lambda name: mean_loss(fits[name][0].margins(check.x), check.y, check.weight, classes))
+    model, params = fits[names[0]]
+    return model, params | {STYLE: names[0], _STOPPED_ON: len(x)}
 
 
-def _styles(usual: dict[str, Any], x: np.ndarray, classes: int) -> Iterator[dict[str, Any]]:
-    """Most tables want small trees, some deep ones, and smooth ones random cuts. Where that is cheap, all are tried."""
-    yield usual
+def _styles(usual: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Most tables want small trees, some deep ones, and smooth ones random cuts."""
+    bolder = {"num_leaves": 2 * usual["num_leaves"], "learning_rate": round(1.3 * usual["learning_rate"], 3)}
+    return {
+        "small trees": {},
+        "deep trees": {"num_leaves": 128, "min_data_in_leaf": 4, "lambda_l2": 2.0, "feature_fraction": 0.7},
+        "random cuts": {"extra_trees": True, "min_data_in_leaf": 10, "feature_fraction": 0.8, **bolder},
+    }
+
+
+def _styles_to_try(x: np.ndarray, classes: int) -> int:
     cells = x.size * max(1, classes - 1) if len(x) >= _ROWS_FOR_STYLES else np.inf
-    if cells <= _CELLS_FOR_DEEP_TREES:
-        yield usual | _DEEP
-    if cells <= _CELLS_FOR_RANDOM_CUTS:
-        yield (
-            usual
-            | _RANDOM_CUTS
-            | {"num_leaves": 2 * usual["num_leaves"], "learning_rate": round(1.3 * usual["learning_rate"], 3)}
-        )
+    return 1 + (cells <= _CELLS_FOR_DEEP_TREES) + (cells <= _CELLS_FOR_RANDOM_CUTS)
 
 
 def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict[str, Any]:
@@ -106,7 +108,6 @@ def _grown(
     rows = lesson.rows
     center, scale = lesson.target_scale()
     setup: dict[str, Any] = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | params
-    setup.pop(STYLE, None)
     rounds, check_rows = setup.pop("num_iterations"), None
     if check is not None:
         rarest_share = np.bincount(rows.y).min() / len(x) if lesson.classes == 2 else 1

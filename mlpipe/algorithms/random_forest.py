@@ -99,7 +99,7 @@ def _shallow(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
     targets = [(rows.y == place).astype(float) for place in classes] or [(rows.y - center) / scale]
     grove = [lightgbm_trees.grow(x, target, rows.weight, setup, rounds) for target in targets]
     floor = 0.02 * max(min(target.mean() for target in targets), 1e-4) if lesson.classes else 0.0
-    return Forest([grove], np.ones(1), np.array([[center, scale]]), floor), params
+    return Forest([grove], np.ones(1), np.array([[center, scale]]), floor), params | {STYLE: "shallow"}
 
 
 def merge(models: list[Forest], shares: np.ndarray) -> Forest:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -15,6 +15,8 @@ from mlpipe.errors import FileError, InputError
 
 PIECE_ROWS = 250_000
 PIECE_CELLS = 10_000_000
+_MOST_SLICES = 4
+"""Each slice of a row group decodes the rows before it too."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,9 @@ class Piece:
     width: int = 0
     row_groups: range | None = None
     """None for all."""
+    start: int = 0
+    stop: int | None = None
+    """Of a slice, counted from the first of its row groups."""
 
 
 def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
@@ -42,6 +47,22 @@ def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
             return [Piece(file, 0, 0, 0)]
         with open_parquet(file) as parquet:
             return _runs(file, parquet.group_rows, parquet.width, parquet.batch_rows(_most_rows(parquet.width)))
+
+
+def sliced(pieces: list[Piece]) -> list[Piece]:
+    """With each huge row group cut up, so that several workers can share it."""
+    slices = []
+    for piece in pieces:
+        most = _most_rows(piece.width)
+        if piece.row_groups is None or piece.rows < 2 * most:
+            slices.append(piece)
+            continue
+        step = most * -(-piece.rows // (most * _MOST_SLICES))
+        for start in range(0, piece.rows, step):
+            rows = min(step, piece.rows - start)
+            stop = start + rows if start + rows < piece.rows else None
+            slices.append(replace(piece, first_row=piece.first_row + start, rows=rows, start=start, stop=stop))
+    return [replace(piece, index=index) for index, piece in enumerate(slices)]
 
 
 def read_piece(
@@ -63,7 +84,8 @@ def read_piece(
             with open_parquet(file) as parquet:
                 names, keys = _choose(parquet.schema.names, file, columns)
                 groups = range(len(parquet.group_rows)) if piece.row_groups is None else piece.row_groups
-                for table in parquet.tables(groups, names, parquet.batch_rows(_most_rows(parquet.width))):
+                tables = parquet.tables(groups, names, parquet.batch_rows(_most_rows(parquet.width)))
+                for table in _between(tables, piece.start, piece.stop):
                     yield _with_keys(table, keys)
 
 
@@ -138,6 +160,17 @@ def _runs(file: DataFile, group_rows: list[int], width: int, most: int) -> list[
             start, first_row, rows = group, first_row + rows, 0
         rows += size
     return [*pieces, Piece(file, len(pieces), first_row, rows, width, range(start, len(group_rows)))]
+
+
+def _between(tables: Iterator[pa.Table], start: int, stop: int | None) -> Iterator[pa.Table]:
+    first = 0
+    for table in tables:
+        end = first + len(table)
+        if end > start or not start:
+            yield table[max(start - first, 0) : min(end, stop or end) - first]
+        if stop and end >= stop:
+            return
+        first = end
 
 
 def _keys(stored: list[str], file: DataFile) -> dict[str, str | None]:

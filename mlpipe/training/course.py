@@ -60,7 +60,8 @@ class Course:
 
     @property
     def refits_winner(self) -> bool:
-        return not self.is_cross_validated and self.development.count <= min(_MOST_ROWS_TO_REFIT, self.rows_at_once)
+        most_rows = _MOST_ROWS_TO_REFIT // max(1, self.task.classes // 4)  # Each class has its own trees.
+        return not self.is_cross_validated and self.development.count <= min(most_rows, self.rows_at_once)
 
     @property
     def rows_at_once(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from distributed import Client, Future
+from distributed import Client, Future, as_completed
 
 from mlpipe.algorithms.base import STYLE, Batch, Lesson, Spread
 from mlpipe.algorithms.catalogue import ALGORITHMS
@@ -90,6 +90,8 @@ class Teacher:
         ]
         for place, key in enumerate(keys):
             self._samples[key] = submit(self.client, "join sample", join_samples, blocks, place, priority=9)
+        # Dask holds back many like tasks while others wait, whatever their priority, and the longest fit needs these.
+        list(as_completed([self._samples[key] for key in keys], loop=self.client.loop))
 
     def _fits_in(self, rows: Rows, limit: int) -> bool:
         return rows is self.rows and rows.count <= min(limit, rows_at_once(self.task))

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from distributed import Future
 
+from mlpipe.algorithms.base import STYLE
 from mlpipe.fairness.groups import group_name
 from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Measured, Outcome, Truth
 from mlpipe.training.contest import Candidate, Contest
 from mlpipe.training.course import Holdout
-from mlpipe.training.fitting import Fit, held_out_margins
+from mlpipe.training.fitting import Fit, held_out_margins, settled_params
 
 _SHARES = (1 / 27, 1 / 9, 1 / 3)
 _FEWEST_ROWS, _MOST_ROWS = 20, 200_000
@@ -22,7 +23,8 @@ def learning_curve(contest: Contest, winner: Candidate) -> Future:
     """A blend is stood for by its heaviest member. The last point is the fit that was already made."""
     client, task = contest.client, contest.task
     name = max(winner.members, key=winner.members.__getitem__)
-    params, full = task.params(name), contest.candidates[name]
+    full = contest.candidates[name]
+    params = submit(client, "settle parameters", _in_its_style, task.params(name), full.fits)
     teacher = contest.teachers[0]
     most = min(teacher.rows.count, teacher.most_rows(name), contest.course.rows_at_once, _MOST_ROWS)
     sizes = [int(share * most) for share in _SHARES if share * most >= _FEWEST_ROWS]
@@ -39,6 +41,11 @@ def learning_curve(contest: Contest, winner: Candidate) -> Future:
     return submit(
         client, "learning curve", _curve, task, name, sizes, full.fits[0], [*margins, full.margins], contest.holdout
     )
+
+
+def _in_its_style(params: dict[str, Any], fits: list[Fit]) -> dict[str, Any]:
+    """Trying every style again for each point would take longer than the contest did."""
+    return params | {name: value for name, value in settled_params(fits).items() if name == STYLE}
 
 
 def _curve(

@@ -11,7 +11,7 @@ import pytest
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.cast import conform
 from mlpipe.data.files import list_files
-from mlpipe.data.read import column_names, plan_pieces, read_batches, read_piece
+from mlpipe.data.read import column_names, plan_pieces, read_batches, read_piece, sliced
 from mlpipe.errors import FileError
 from mlpipe.limits import MAX_COLUMNS
 
@@ -87,6 +87,18 @@ def test_pieces_cover_every_row_once_in_bounded_batches(tmp_path):
             tables = list(read_piece(piece, READING))
             assert max(map(len, tables)) <= 250_000
             assert np.array_equal(pa.concat_tables(tables)["x"], piece.first_row + np.arange(piece.rows))
+
+
+@pytest.mark.parametrize(("rows", "group_rows", "expected"), [(1_300_001, 1_300_001, 3), (1_100_000, 1_000_000, 5)])
+def test_slices_of_huge_row_groups_cover_every_row_once(tmp_path, rows, group_rows, expected):
+    file = save(tmp_path / "a.parquet", {"x": np.arange(rows)}, row_group_size=group_rows)
+    pieces = sliced(plan_pieces(file, READING))
+    assert [piece.index for piece in pieces] == list(range(expected)) and sum(piece.rows for piece in pieces) == rows
+    for piece in pieces:
+        assert np.array_equal(
+            pa.concat_tables(read_piece(piece, READING))["x"], piece.first_row + np.arange(piece.rows)
+        )
+        assert sum(map(len, read_piece(piece, READING, ["absent"]))) == piece.rows
 
 
 def test_rows_are_counted_when_no_wanted_column_is_there(tmp_path, load):
