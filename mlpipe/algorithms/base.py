@@ -135,6 +135,11 @@ def mean_loss(raw: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: int) 
     return float(weight @ losses / (weight.sum() or 1))
 
 
+def one_hot(y: np.ndarray, outputs: int) -> np.ndarray:
+    """Whether each row is of each output's class. Two classes have one output."""
+    return y[:, None] == (np.arange(outputs) if outputs > 1 else 1)
+
+
 def contrast(scores: np.ndarray) -> np.ndarray:
     """Per-class log scores as margins: two classes have one."""
     return scores[:, 1:] - scores[:, :1] if scores.shape[1] == 2 else scores

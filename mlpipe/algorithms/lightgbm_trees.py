@@ -1,6 +1,7 @@
 """Growing and scoring LightGBM trees, which are kept as LightGBM's own model text."""
 
 import os
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -43,6 +44,11 @@ def grow(
     rows = lightgbm.Dataset(x, y, weight=weight, params=params)
     checks = [rows.create_valid(check[0], check[1], weight=check[2])] if check else None
     return lightgbm.train(params, rows, rounds, valid_sets=checks).model_to_string()
+
+
+def lean(text: str) -> str:
+    """Without the statistics that scoring does not need, which are half of it."""
+    return re.sub(r"\n(tree_sizes|split_gain|leaf_(weight|count)|internal_\w+)=.*", "", text)
 
 
 @lru_cache(maxsize=256)

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import expit
 
 from mlpipe.algorithms import extra_trees, lightgbm_trees
-from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Fitted, Lesson, rows_within
+from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Fitted, Lesson, one_hot, rows_within
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
+_FEWEST_TREES_A_BLOCK, _MOST_LEAVES = 3, 160_000
 _FULLY_GROWN = "fully grown"
 _ROWS_TO_GROW_FULLY, _CELLS_TO_GROW_FULLY = range(1000, 60_000), 1_500_000
 _MOST_TREES, _MOST_NODES = 100, 2_000_000
@@ -43,17 +44,19 @@ class Forest:
         return None
 
 
-def _defaults(rows: int, width: int, classes: int) -> dict[str, Any]:
-    trees = np.interp(np.log10(rows), [3, 4, 5], [100, 60, 40]) * min(1, 5 / max(classes, 1))
+def _defaults(rows: int, width: int, classes: int, blocks: int) -> dict[str, Any]:
+    trees = max(10, int(np.interp(np.log10(rows), [3, 4, 5], [100, 60, 40]) * min(1, 5 / max(classes, 1))))
+    grown = max(trees, _FEWEST_TREES_A_BLOCK * blocks) * (classes if classes > 2 else 1)
+    leaves = max(255, min(rows // 55, _MOST_LEAVES // grown))
     return {
-        "num_iterations": max(10, int(trees)),
-        "num_leaves": 255 if width <= 200 and classes <= 10 else 63,
-        "min_data_in_leaf": max(3, int(rows**0.5 / 16)),
+        "num_iterations": trees,
+        "num_leaves": leaves if width <= 200 and classes <= 10 else 63,
+        "min_data_in_leaf": int(np.clip(rows**0.5 / 16, 3, 8)),
         "bagging_fraction": 0.632,
         "bagging_freq": 1,
-        "feature_fraction_bynode": 0.4,
+        "feature_fraction_bynode": 0.35,
         "feature_fraction": round(min(1, 8 / width**0.5), 3),
-        "max_bin": 63 if width <= 200 else 15,
+        "max_bin": (127 if leaves > 1000 else 63) if width <= 200 else 15,
     }
 
 
@@ -62,16 +65,16 @@ def fit(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
     stages = extra_trees.stages(lesson)
     if lesson.params.get(STYLE) == _FULLY_GROWN and lesson.blocks == 1:
         return _fully_grown(next(stages), stages)
-    shallow, rows = _shallow(lesson), len(lesson.rows)
+    limited, rows = _limited(lesson), len(lesson.rows)
     cells = rows * len(lesson.rows.x.sources) * (lesson.classes - 1)
     is_small = lesson.blocks == 1 and rows in _ROWS_TO_GROW_FULLY and cells <= _CELLS_TO_GROW_FULLY
     if not (lesson.classes and is_small and lesson.check) or lesson.params:
-        return shallow
+        return limited
     check, few = lesson.check[:_ROWS_TO_COMPARE_ON], next(stages)
-    to_beat = _squared_error(shallow[0], check)
+    to_beat = _squared_error(limited[0], check)
     # One fully grown tree has twice the error of endlessly many, and n trees have 1 + 1/n times it.
     if _squared_error(extra_trees.forest_of(few), check) / (1 + 1 / len(few)) >= to_beat:
-        return shallow
+        return limited
     return _fully_grown(few, stages)
 
 
@@ -83,23 +86,22 @@ def _fully_grown(trees: list[Any], stages: Iterator[list[Any]]) -> tuple[Fitted,
 
 def _squared_error(model: Fitted, check: Batch) -> float:
     chances = expit(model.margins(check.x))
-    truth = check.y[:, None] == (np.arange(chances.shape[1]) if chances.shape[1] > 1 else 1)
-    return float(check.weight @ ((chances - truth) ** 2).sum(axis=1))
+    return float(check.weight @ ((chances - one_hot(check.y, chances.shape[1])) ** 2).sum(axis=1))
 
 
-def _shallow(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
+def _limited(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
     rows = lesson.rows
     x = rows.x.for_trees()
-    params = _defaults(len(x), x.shape[1], lesson.classes) | lightgbm_trees.main_names(lesson.params)
+    params = _defaults(len(x), x.shape[1], lesson.classes, lesson.blocks) | lightgbm_trees.main_names(lesson.params)
     # Squared error on a 0/1 target is the Gini criterion, and makes each leaf its class's share.
     setup: dict[str, Any] = {"boosting": "rf", "objective": "regression", "seed": lesson.seed} | params
-    rounds = max(3, -(-setup.pop("num_iterations") // lesson.blocks))
+    rounds = max(_FEWEST_TREES_A_BLOCK, -(-setup.pop("num_iterations") // lesson.blocks))
     center, scale = lesson.target_scale()
     classes = [1] if lesson.classes == 2 else range(lesson.classes)
     targets = [(rows.y == place).astype(float) for place in classes] or [(rows.y - center) / scale]
-    grove = [lightgbm_trees.grow(x, target, rows.weight, setup, rounds) for target in targets]
+    grove = [lightgbm_trees.lean(lightgbm_trees.grow(x, target, rows.weight, setup, rounds)) for target in targets]
     floor = 0.02 * max(min(target.mean() for target in targets), 1e-4) if lesson.classes else 0.0
-    return Forest([grove], np.ones(1), np.array([[center, scale]]), floor), params | {STYLE: "shallow"}
+    return Forest([grove], np.ones(1), np.array([[center, scale]]), floor), params | {STYLE: "limited"}
 
 
 def merge(models: list[Forest], shares: np.ndarray) -> Forest:

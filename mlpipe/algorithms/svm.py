@@ -4,17 +4,22 @@ The landmarks are cluster centres, not rows, so the model holds nobody's record.
 weights are averaged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import Algorithm, Lesson, average, rows_within
+from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Lesson, average, one_hot, rows_within
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
-_ROWS_AT_ONCE = 2048
+_STYLES = {"smooth": (0.3, 300), "fine": (1.0, 1000)}
+"""`gamma` times the total variance, and the landmarks."""
+_ROWS_FOR_FINE, _ROWS_A_TRIAL = range(5000, 1_000_000), 15_000
+_GAIN_FOR_FINE = 0.015
+"""It takes several times as long, so it must lower the loss by this share."""
+_ROWS_AT_ONCE = 1024
 _FEWEST_ROWS_A_LANDMARK = 3
 
 
@@ -27,25 +32,23 @@ class KernelMachine:
     intercepts: np.ndarray
 
     def margins(self, x: Encoded) -> np.ndarray:
-        matrix = x.for_distances().astype(np.float64)
-        return _through_kernel(matrix, self.landmarks, self.gamma, self.weights) + self.intercepts
+        pieces = _kernel_pieces(x.for_distances().astype(np.float64), self.landmarks, self.gamma)
+        return np.vstack([kernel @ self.weights for _, kernel in pieces]) + self.intercepts
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> None:
         return None
 
 
-def _through_kernel(x: np.ndarray, landmarks: np.ndarray, gamma: float, weights: np.ndarray) -> np.ndarray:
-    """kernel(x, landmarks) @ weights, a few rows at a time so that the kernel stays in the processor's cache."""
-    landmarks, weights = landmarks.astype(x.dtype), weights.astype(x.dtype)
-    lengths = (landmarks**2).sum(axis=1)
-    result = np.empty((len(x), weights.shape[1]), x.dtype)
+def _kernel_pieces(x: np.ndarray, landmarks: np.ndarray, gamma: float) -> Iterator[tuple[slice, np.ndarray]]:
+    """kernel(x, landmarks), a few rows at a time so that it stays in the processor's cache."""
+    landmarks = landmarks.astype(x.dtype)
+    lengths, stretched = gamma * (landmarks**2).sum(axis=1), 2 * gamma * landmarks.T
     for start in range(0, len(x), _ROWS_AT_ONCE):
-        rows = x[start : start + _ROWS_AT_ONCE]
-        kernel = rows @ (2 * gamma * landmarks.T)
-        kernel -= gamma * lengths
-        kernel -= gamma * (rows**2).sum(axis=1, keepdims=True)
-        result[start : start + _ROWS_AT_ONCE] = np.exp(kernel, out=kernel) @ weights
-    return result
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        kernel = x[rows] @ stretched
+        kernel -= lengths
+        kernel -= gamma * (x[rows] ** 2).sum(axis=1, keepdims=True)
+        yield rows, np.exp(kernel, out=kernel)
 
 
 def _landmarks(x: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -57,27 +60,49 @@ def _landmarks(x: np.ndarray, count: int, seed: int) -> np.ndarray:
     return clusters.cluster_centers_[sizes >= min(_FEWEST_ROWS_A_LANDMARK, sizes.max())]
 
 
-def _whitening(landmarks: np.ndarray, gamma: float) -> np.ndarray:
-    """Turns kernel values into features whose dot products are the kernel."""
-    kernel = _through_kernel(landmarks.astype(np.float64), landmarks, gamma, np.eye(len(landmarks)))
-    strengths, directions = np.linalg.eigh(kernel)
-    kept = strengths > 1e-5 * strengths.max()
-    return directions[:, kept] / np.sqrt(strengths[kept])
+def _features(x: np.ndarray, landmarks: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    """Features whose dot products are the kernel, and the matrix that turns kernel values into them."""
+    from scipy.linalg import blas, lapack
+
+    among = np.vstack([kernel for _, kernel in _kernel_pieces(landmarks.astype(np.float64), landmarks, gamma)])
+    # A triangular matrix takes half the time to multiply by. The trace of ridge keeps float32 exact enough.
+    lower = lapack.dtrtri(np.linalg.cholesky(among + 1e-3 * np.eye(len(among))), lower=True)[0]
+    features, single = np.empty((len(x), len(landmarks)), np.float32), np.asfortranarray(lower, np.float32)
+    for rows, kernel in _kernel_pieces(x, landmarks, gamma):
+        features[rows] = blas.strmm(1, single, kernel.T, lower=True, overwrite_b=True).T
+    return features, lower.T
 
 
 def fit(lesson: Lesson) -> tuple[KernelMachine, dict[str, Any]]:
+    rows, check = lesson.rows, lesson.check
+    has_choice = len(rows) * lesson.blocks in _ROWS_FOR_FINE and lesson.classes <= 10
+    if not (has_choice and check) or lesson.params or lesson.start:
+        return _fit(lesson, lesson.params.get(STYLE, "smooth"))
+    trial = replace(lesson, rows=rows[:_ROWS_A_TRIAL], blocks=1, params={"max_iter": 4})
+    smooth, fine = (_loss(_fit(trial, style)[0], check[:5000], lesson.classes) for style in _STYLES)
+    return _fit(lesson, "fine" if fine < (1 - _GAIN_FOR_FINE) * smooth else "smooth")
+
+
+def _loss(model: KernelMachine, check: Batch, classes: int) -> float:
+    margins = model.margins(check.x)
+    if not classes:
+        return float(check.weight @ (margins[:, 0] - check.y) ** 2)
+    signs = np.where(one_hot(check.y, margins.shape[1]), 1, -1)
+    return float(check.weight @ (np.maximum(1 - signs * margins, 0) ** 2).sum(axis=1))
+
+
+def _fit(lesson: Lesson, style: str) -> tuple[KernelMachine, dict[str, Any]]:
     from sklearn.linear_model import SGDClassifier, SGDRegressor
 
-    rows, start = lesson.rows, lesson.start
+    rows, start, (sharpness, count) = lesson.rows, lesson.start, _STYLES[style]
     x = rows.x.for_distances()
-    gamma = 0.3 / (float(x[:20_000].var(axis=0).sum()) or 1.0)
-    passes = int(np.clip(4e5 / len(x) / lesson.blocks / max(1, lesson.classes / 3), 2, 50))
-    params: dict[str, Any] = {"C": 3.0, "gamma": gamma, "n_components": 300, "max_iter": passes, "epsilon": 0.1}
-    params |= lesson.params
+    gamma = sharpness / (float(x[:20_000].var(axis=0).sum()) or 1.0)
+    passes = int(np.clip(1.2e8 / count / len(x) / lesson.blocks / max(1, lesson.classes / 3), 2, 50))
+    params: dict[str, Any] = {"C": 3.0, "gamma": gamma, "n_components": count, "max_iter": passes, "epsilon": 0.1}
+    params |= {STYLE: style} | lesson.params
     landmarks = start.landmarks if start else _landmarks(x, params["n_components"], lesson.seed)
     gamma = start.gamma if start else float(params["gamma"])
-    whitening = _whitening(landmarks, gamma)
-    features = _through_kernel(x, landmarks, gamma, whitening)
+    features, whitening = _features(x, landmarks, gamma)
     mean = features.mean(axis=0, dtype=np.float64)
     features -= mean.astype(np.float32)
     solver = (SGDClassifier if lesson.classes else SGDRegressor)(
@@ -106,7 +131,7 @@ def merge(models: list[KernelMachine], shares: np.ndarray) -> KernelMachine:
 SVM = Algorithm(
     fit,
     parameters=lambda classes: {"C", "gamma", "n_components", "max_iter", "epsilon"},
-    block_rows=rows_within(24e6, most=220_000),
+    block_rows=rows_within(24e6, most=140_000),
     is_narrow=True,
     past_one_block="merge",
     merge=merge,

@@ -50,7 +50,7 @@ def test_forest_grows_fully_where_near_rows_are_alike(classes):
     np.testing.assert_allclose(model.margins(check.x[:1]), margins[:1], atol=1e-9)
 
 
-def test_forest_stays_shallow_on_noise_for_a_number_and_when_told_how_to_grow():
+def test_forest_stays_limited_on_noise_for_a_number_and_when_told_how_to_grow():
     lessons = [(noisy(), 2, {}), (families(0), 0, {}), (families(2), 2, {"max_depth": 3})]
     for (rows, check), classes, params in lessons:
         model = random_forest.fit(Lesson(rows, classes, params=params, check=check))[0]
