@@ -55,7 +55,7 @@ def main():
         adult = pd.read_parquet(arguments.adult)
         compare("Adult", adult[:ADULT_TRAINING_ROWS], adult[ADULT_TRAINING_ROWS:], "income", ">50K", [], arguments)
     for rows in arguments.rows:
-        compare(f"{rows:,} x 20", synthetic(rows), synthetic(50_000, seed=1), "y", "yes", ["sex"], arguments)
+        compare(f"{rows:,} x 20", synthetic(rows), synthetic(100_000, seed=1), "y", "yes", ["sex"], arguments)
 
 
 if __name__ == "__main__":

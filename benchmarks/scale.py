@@ -36,14 +36,16 @@ def main():
     rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as scratch:
         job = prepare(Path(scratch, "tenth"), rows // 10)
-        one = show(f"{rows // 10:,} rows, one worker", job.run(*SMALL_WORKERS, 1))
+        tenth_alone = show(f"{rows // 10:,} rows, one worker", job.run(*SMALL_WORKERS, 1))
         tenth = show(f"{rows // 10:,} rows, two workers", job.run(*SMALL_WORKERS, 2))
         job = prepare(Path(scratch, "whole"), rows)
+        alone = show(f"{rows:,} rows, one worker", job.run(*SMALL_WORKERS, 1))
         first = show(f"{rows:,} rows, two workers", job.run(*SMALL_WORKERS, 2))
         show("Nothing new", job.run(cold=False))
         write(job.folder / "data", rows, [FILES])
         update = show("5% more rows", job.run(*SMALL_WORKERS, 2, cold=False))
-    print(f"Two workers are {one['seconds'] / tenth['seconds']:.2f} times as fast as one")
+    for count, one, two in ((rows // 10, tenth_alone, tenth), (rows, alone, first)):
+        print(f"At {count:,} rows, two workers are {one['seconds'] / two['seconds']:.2f} times as fast as one")
     print(f"Ten times the rows take {first['seconds'] / tenth['seconds']:.1f} times as long")
     print(f"The update is {first['seconds'] / update['seconds']:.1f} times as fast as the first run")
     updated = {line["algorithm"]: line for line in update["candidates"]}

@@ -19,6 +19,7 @@ x-dask: &dask
   DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /tls/dask.pem
   DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY: /tls/dask.key
   DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL: 2h  # a long fit keeps a worker from sending heartbeats
+  DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION: "1.0"  # a second task would wait behind a long fit
 
 x-prefect-client: &prefect-client
   PREFECT_API_URL: http://prefect:4200/api

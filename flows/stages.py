@@ -17,7 +17,8 @@ from mlpipe.running.idle import Result
 from mlpipe.running.run import Run
 from mlpipe.tracking.registry import CHAMPION
 from mlpipe.tracking.store import reaching_mlflow
-from mlpipe.training import choice
+from mlpipe.training import choice, confirmation
+from mlpipe.training.answers import answers_of, forget_answers
 from mlpipe.training.choice import Choice
 from mlpipe.training.contest import Contest, hold_contest
 from mlpipe.training.course import Course, plan_course
@@ -86,7 +87,13 @@ def choose(run: Run, contest: Contest, dataset: Dataset) -> tuple[Choice, Study]
 @stage
 def confirm(run: Run, contest: Contest, dataset: Dataset, made: Choice, study: Study) -> Decision:
     say(f"Confirming {made.chosen.name} on the test rows")
-    return decide(contest, dataset, made, study.tested, _champion(run), run.ledger)
+    storage, champion = run.project.storage, _champion(run)
+    with reaching_mlflow(run.project):
+        its_run = run.registry.tags(champion[0]).get("run") if champion else None
+    forget_answers(storage, but_of=its_run)
+    runs = {confirmation.CHALLENGER: run.name, confirmation.CHAMPION: its_run}
+    answers = {role: answers_of(storage, name) for role, name in runs.items() if name}
+    return decide(contest, dataset, made, study.tested, champion, run.ledger, answers)
 
 
 def _champion(run: Run) -> tuple[int, bytes] | None:

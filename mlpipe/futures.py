@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from dask._task_spec import Task, parse_input
 from distributed import Client, Future
 
 
@@ -15,11 +16,18 @@ class _Opaque:
         self.value = value
 
 
-def submit(client: Client, name: str, function: Callable[..., Any], *arguments: Any, priority: float = 0) -> Future:
-    """The dashboard shows the task as `name`. An argument may be a future, or a list or dict of futures."""
+def submit(
+    client: Client, name: str, function: Callable[..., Any], *arguments: Any, priority: float = 0, queued: bool = True
+) -> Future:
+    """The dashboard shows the task as `name`. An argument may be a future, or a list or dict of futures.
+
+    A `queued` task waits on the scheduler, by priority, for the next free worker. Any other goes at once to the worker
+    that has its data, and may wait there behind a long fit while another worker idles.
+    """
     key = f"{name.replace(' ', '_')}-{uuid.uuid4().hex}"
-    passed = [argument if _holds_futures(argument) else _Opaque(argument) for argument in arguments]
-    return client.submit(_call, function, *passed, key=key, priority=priority)
+    passed = [parse_input(argument) if _holds_futures(argument) else _Opaque(argument) for argument in arguments]
+    task = Task(key, _call, function, *passed, _data_producer=queued)
+    return client.get({key: task}, key, sync=False, priority=priority)
 
 
 def _holds_futures(value: Any) -> bool:

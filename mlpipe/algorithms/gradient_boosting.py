@@ -45,8 +45,8 @@ def defaults_for(rows: int, width: int, classes: int, rarest: float = np.inf) ->
 
     return {
         "num_iterations": 2000 if classes <= 10 else 60,
-        "learning_rate": round(by_size(0.04, 0.06, 0.1, 0.15) * pace, 3),
-        "num_leaves": int(by_size(6, 12, 24, 56)),
+        "learning_rate": round(by_size(0.04, 0.06, 0.1, 0.2) * pace, 3),
+        "num_leaves": int(by_size(6, 12, 24, 48)),
         "min_data_in_leaf": int(min(by_size(10, 15, 40, 100) * rows / telling, max(rows // 20, 2))),
         "lambda_l2": round(by_size(1, 3, 10, 20), 1),
         "feature_fraction": round(min(0.6, 6 / width**0.5), 3) if width > 4 else 1.0,

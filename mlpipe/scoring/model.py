@@ -95,10 +95,14 @@ class Model:
         frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
         return pa.table(self.score(table_from_frame(frame), explain)).to_pandas().set_axis(frame.index)
 
-    def score_cast(self, table: pa.Table, explain: bool = False) -> dict[str, pa.Array]:
+    def outcome(self, table: pa.Table) -> tuple[Encoded, np.ndarray, Outcome]:
+        """Of rows that are cast already, with the encoding and the margins on the way to it."""
         x = self.encoder.encode(table)
         margins = self.fitted.margins(x)
-        outcome: Outcome = self.head.outcome(margins, self.hints(table, x))
+        return x, margins, self.head.outcome(margins, self.hints(table, x))
+
+    def score_cast(self, table: pa.Table, explain: bool = False) -> dict[str, pa.Array]:
+        x, margins, outcome = self.outcome(table)
         answer = self.head.columns(outcome)
         if explain:
             answer["reasons"] = reasons(self.fitted, self.head, self.main_columns, table, x, margins, outcome)

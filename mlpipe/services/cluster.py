@@ -28,6 +28,8 @@ SETTINGS = {
     "distributed.admin.tick.limit": "1d",
     # Also how long a worker goes on asking a dead one for a result, before it computes that itself.
     "distributed.comm.timeouts.connect": "30s",
+    # A second task on a worker would wait behind a long fit.
+    "distributed.scheduler.worker-saturation": 1.0,
     # A worker paused by memory that it cannot spill would wait for ever.
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,

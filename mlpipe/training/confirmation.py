@@ -15,6 +15,7 @@ from mlpipe.futures import submit
 from mlpipe.scoring.model import Model, load_model
 from mlpipe.tasks.base import Counts, Head, Supervised, Task
 from mlpipe.tasks.metrics import Outcome, Truth
+from mlpipe.training.answers import Answers
 from mlpipe.training.assessment import Assessment, measure
 from mlpipe.training.course import Holdout, holdout_of, load_table, rows_at_once
 
@@ -42,12 +43,16 @@ class Confirmation:
     scored: Future
 
 
-def confirm(client: Client, task: Task, rows: Rows, models: dict[str, Future]) -> Confirmation:
+def confirm(
+    client: Client, task: Task, rows: Rows, models: dict[str, Future], answers: dict[str, Answers] | None = None
+) -> Confirmation:
+    """The challenger's `answers` are written, and the champion's read."""
     first, *others = rows.blocks(rows_at_once(task))
     scored = submit(client, "score test rows", _score, task, first, models, priority=9)
     tallies = [submit(client, "count test rows", _tallies, task, scored, priority=9)]
     tallies += [
-        submit(client, "score test rows", _score_and_count, task, block, models, priority=8) for block in others
+        submit(client, "score test rows", _score_and_count, task, block, models, answers or {}, priority=8)
+        for block in others
     ]
     heads, metrics, count, advantage = submit(client, "measure test rows", _measure, task, scored, priority=9).result()
     counted = client.gather(tallies)
@@ -61,10 +66,9 @@ def _score(task: Task, rows: Rows, models: dict[str, Model]) -> Scored:
     holdout = holdout_of(task, [task.hold_out(table)])
     outcomes, heads = {}, {}
     for name, model in models.items() if len(holdout.truth) else ():
-        x = model.encoder.encode(holdout.table)
-        margins, hints = model.fitted.margins(x), model.hints(holdout.table, x)
-        outcomes[name], heads[name] = model.head.outcome(margins, hints), model.head
-        if name == CHALLENGER and hints is not None:
+        _, margins, outcomes[name] = model.outcome(holdout.table)
+        heads[name] = model.head
+        if name == CHALLENGER and (model.group_rules or model.membership):
             outcomes[UNREPAIRED], heads[UNREPAIRED] = model.head.outcome(margins), model.head
     return Scored(holdout, outcomes, heads, len(table))
 
@@ -77,8 +81,22 @@ def _tallies(task: Task, scored: Scored) -> dict[str, Counts]:
     }
 
 
-def _score_and_count(task: Task, rows: Rows, models: dict[str, Model]) -> dict[str, Counts]:
-    return _tallies(task, _score(task, rows, models))
+def _score_and_count(
+    task: Task, rows: Rows, models: dict[str, Model], answers: dict[str, Answers]
+) -> dict[str, Counts]:
+    champion = models.get(CHAMPION) if CHAMPION in answers else None
+    scored = _score(task, rows, {CHALLENGER: models[CHALLENGER]} if champion else models)
+    table = scored.holdout.table
+    if CHALLENGER in answers and len(table):
+        answers[CHALLENGER].keep(rows.span, table, scored.outcomes[CHALLENGER].value)
+    if champion and len(table):
+        is_known, values = answers[CHAMPION].recall(rows.span, table)
+        if not is_known.all():
+            fresh = champion.outcome(table.filter(~is_known))[2].value
+            values = values.astype(fresh.dtype)
+            values[~is_known] = fresh
+        scored.outcomes[CHAMPION], scored.heads[CHAMPION] = Outcome(values), champion.head
+    return _tallies(task, scored)
 
 
 def _measure(task: Task, scored: Scored) -> tuple[dict[str, Head], dict[str, Any], int, dict[str, Any] | None]:

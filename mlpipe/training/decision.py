@@ -12,7 +12,8 @@ from mlpipe.errors import listed
 from mlpipe.futures import submit
 from mlpipe.scoring.model import Model, load_model
 from mlpipe.state.ledger import Ledger
-from mlpipe.tasks.base import Task, Verdict
+from mlpipe.tasks.base import Supervised, Task, Verdict
+from mlpipe.training.answers import Answers
 from mlpipe.training.assessment import objections
 from mlpipe.training.choice import Choice
 from mlpipe.training.confirmation import CHALLENGER, CHAMPION, Confirmation, confirm
@@ -59,6 +60,7 @@ def decide(
     model: Future,
     champion: tuple[int, bytes] | None,
     ledger: Ledger,
+    answers: dict[str, Answers],
 ) -> Decision:
     client, task = contest.client, contest.task
     models, defence = {CHALLENGER: model}, None
@@ -67,7 +69,7 @@ def decide(
         fault, files = submit(client, "check champion", _standing, loaded, task, dataset.split, priority=9).result()
         defence = Defence(champion[0], fault, loaded, files)
         models |= {} if fault else {CHAMPION: loaded}
-    confirmation = confirm(client, task, contest.course.test, models)
+    confirmation = confirm(client, task, contest.course.test, models, answers if isinstance(task, Supervised) else None)
     challenger = confirmation.assessments[CHALLENGER]
     training = _training_counts(dataset, task)
     audit = task.judge(challenger.tally, task.contract.fairness, failed_before=ledger.failed_before, training=training)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from distributed import Client, Future, as_completed
+from distributed import Client, Future
 
 from mlpipe.algorithms.base import STYLE, Batch, Lesson, Spread
 from mlpipe.algorithms.catalogue import ALGORITHMS
@@ -88,10 +88,8 @@ class Teacher:
             submit(self.client, "sample", sample_block, self.task, block, self.encoder, plans, priority=9)
             for block in reached.blocks(rows_at_once(self.task) // 2)
         ]
-        for place, key in enumerate(keys):
-            self._samples[key] = submit(self.client, "join sample", join_samples, blocks, place, priority=9)
-        # Dask holds back many like tasks while others wait, whatever their priority, and the longest fit needs these.
-        list(as_completed([self._samples[key] for key in keys], loop=self.client.loop))
+        for place, key in enumerate(keys):  # The largest goes first, as its fit takes longest.
+            self._samples[key] = submit(self.client, "join sample", join_samples, blocks, place, priority=9 + place)
 
     def _fits_in(self, rows: Rows, limit: int) -> bool:
         return rows is self.rows and rows.count <= min(limit, rows_at_once(self.task))
@@ -118,7 +116,7 @@ class Teacher:
 
     def _fit_together(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
         """Waits for the fit."""
-        start, task, limit = partial(submit, self.client, priority=9), self.task, self.most_rows(name)
+        start, task, limit = partial(submit, self.client, priority=9, queued=False), self.task, self.most_rows(name)
         began = time.perf_counter()
         if self._fits_in(rows, limit):
             tables, blocks = [self.table], [start("encode", attrgetter("x"), self.batch)]

@@ -8,8 +8,10 @@ import pytest
 from projects import patients
 
 import mlpipe
+from mlpipe import stored
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.dataset import COUNT, LABEL
+from mlpipe.running import findings
 from mlpipe.tasks.classification import BinaryClassification
 from mlpipe.training import course
 from mlpipe.training.sampling import plan_rates
@@ -48,6 +50,38 @@ def test_blocks_learn_from_every_row_and_updates_are_as_good_as_fresh_fits(folde
 
     (folder.data / "c.parquet").unlink()
     assert not any(line["updated"] for line in folder.add("d", patients(4000, 2)).run()["candidates"])
+
+
+@pytest.mark.parametrize("keys", [{}, {"id": "patient"}, {"task": "regression", "target": "noise", "positive": None}])
+def test_the_champions_kept_answers_give_the_audit_that_scoring_again_does(folder, small_blocks, monkeypatch, keys):
+    def rows(count, seed):
+        frame = patients(count, seed)
+        return frame.assign(noise=frame.noise + frame.marker)
+
+    def audit_of_champion():
+        folder.run(force=True)
+        tally = decisions[-1].confirmation.assessments["champion"].tally
+        return tally.families["sex",].arrays["sums"].round(4).tolist()
+
+    decisions, describe = [], findings._about_champion
+    monkeypatch.setattr(findings, "_about_champion", lambda own: decisions.append(own) or describe(own))
+    columns = {"marker": {"type": "number"}, "site": {"type": "category"}}
+    folder.contract(**keys, algorithms=["decision_tree"], columns=columns).add("a", rows(60_000, 0)).add(
+        "b", rows(9000, 1)
+    )
+    assert folder.run()["outcome"] == "promoted"
+    # From now on no challenger replaces it. One file is corrected, and one is new.
+    folder.contract(**keys, algorithms=["decision_tree"], columns=columns, retrain={"approval": True})
+    folder.add("b", rows(9000, 1).assign(marker=0.5)).add("c", rows(9000, 2))
+    kept = list(folder.project.local.glob("answers/*/*"))
+    recalled = audit_of_champion()
+    for file in kept:
+        prints, values = stored.loads(file.read_bytes())
+        file.write_bytes(stored.dumps([prints, 0 * values]))
+    assert audit_of_champion() != recalled
+    for file in kept:
+        file.unlink()
+    assert audit_of_champion() == recalled
 
 
 def test_an_update_by_time_takes_in_the_rows_that_the_cut_off_passed(folder, small_blocks):
