@@ -1,4 +1,4 @@
-"""A random forest, grown by LightGBM. Past one block, each block grows its share of the trees."""
+"""A random forest, grown by LightGBM unless fully grown trees do better. Each block grows its share of the trees."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from mlpipe.stored import stored
 _FEWEST_TREES_A_BLOCK, _MOST_LEAVES = 3, 160_000
 _FULLY_GROWN = "fully grown"
 _ROWS_TO_GROW_FULLY, _CELLS_TO_GROW_FULLY = range(1000, 60_000), 1_500_000
-_MOST_TREES, _MOST_NODES = 100, 2_000_000
+_MOST_TREES, _MOST_BYTES = 100, 32_000_000
 _ROWS_TO_COMPARE_ON = 5000
 
 
@@ -79,7 +79,8 @@ def fit(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
 
 
 def _fully_grown(trees: list[Any], stages: Iterator[list[Any]]) -> tuple[Fitted, dict[str, Any]]:
-    while len(trees) < _MOST_TREES and sum(tree.node_count for tree in trees) < _MOST_NODES:
+    bytes_a_node = 12 + 4 * trees[0].max_n_classes
+    while len(trees) < _MOST_TREES and bytes_a_node * sum(tree.node_count for tree in trees) < _MOST_BYTES:
         trees = next(stages)
     return extra_trees.forest_of(trees), {STYLE: _FULLY_GROWN, "num_iterations": len(trees)}
 
