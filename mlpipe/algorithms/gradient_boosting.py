@@ -14,6 +14,8 @@ from mlpipe.stored import stored
 _ROWS_FOR_STYLES, _CELLS_FOR_DEEP_TREES, _CELLS_FOR_RANDOM_CUTS = 1000, 4_000_000, 300_000
 _STOPPED_ON = "rows_stopped_on"
 _MOST_EXTRA_ROUNDS = 1.3
+_ROWS_TO_BAG = 12_000
+"""Leaving rows out of each round steadies a fit on few rows, and only blurs one on many."""
 _CELLS_TO_HALVE_STEPS, _ROUNDS_TO_HALVE_STEPS = 2_000_000, 600
 
 
@@ -94,12 +96,12 @@ def _styles_to_try(x: np.ndarray, classes: int) -> int:
 
 
 def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict[str, Any]:
-    """More rows bear more rounds. And the last fit can afford what the trials could not: half steps, on random rows."""
+    """More rows bear more rounds. And the last fit can afford what the trials could not: half steps."""
     rounds = settled["num_iterations"] * min(len(x) / settled[_STOPPED_ON], _MOST_EXTRA_ROUNDS)
     if x.size * max(1, classes - 1) > _CELLS_TO_HALVE_STEPS or rounds > _ROUNDS_TO_HALVE_STEPS:
         return {"num_iterations": round(rounds)}
     halved = {"num_iterations": round(2.2 * rounds), "learning_rate": settled["learning_rate"] / 2}
-    return halved | {"bagging_fraction": 0.8, "bagging_freq": 1}
+    return halved | ({"bagging_fraction": 0.8, "bagging_freq": 1} if len(x) <= _ROWS_TO_BAG else {})
 
 
 def _grown(
