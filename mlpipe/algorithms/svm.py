@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Lesson, average, one_hot, rows_within
+from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Lesson, average, mean_loss, one_hot, rows_within
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -86,7 +86,7 @@ def fit(lesson: Lesson) -> tuple[KernelMachine, dict[str, Any]]:
 def _loss(model: KernelMachine, check: Batch, classes: int) -> float:
     margins = model.margins(check.x)
     if not classes:
-        return float(check.weight @ (margins[:, 0] - check.y) ** 2)
+        return mean_loss(margins, check.y, check.weight, classes)
     signs = np.where(one_hot(check.y, margins.shape[1]), 1, -1)
     return float(check.weight @ (np.maximum(1 - signs * margins, 0) ** 2).sum(axis=1))
 

@@ -1,6 +1,7 @@
 """A bounded sample of the data to draft a contract from, spread over its files and row groups."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from mlpipe.data.cells import plain
 from mlpipe.data.dates import DATE_ORDER
 from mlpipe.data.files import DataFile
 from mlpipe.data.numbers import DECIMAL
-from mlpipe.data.read import Piece, data_files, plan_pieces, read_piece
+from mlpipe.data.read import Piece, data_files, plan_pieces, read_file, read_piece
 from mlpipe.data.write import align, merged_schema
 from mlpipe.errors import FileError, InputError
 
@@ -61,11 +62,8 @@ def first_rows(location: str, reading: Reading, names: list[str]) -> Iterator[pa
 def whole_columns(location: str, reading: Reading, names: list[str]) -> Iterator[pa.Table]:
     """Every row of these columns, from the files that can be used."""
     for file in data_files(location):
-        for piece in _pieces(file, reading, []):
-            try:
-                yield from read_piece(piece, reading, names)
-            except FileError:
-                break
+        with suppress(FileError):
+            yield from read_file(file, reading, names)
 
 
 def _spread(items: Sequence[Item], most: int) -> list[Item]:

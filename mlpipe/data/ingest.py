@@ -21,7 +21,7 @@ from mlpipe.data.keys import KeyColumns, with_keys
 from mlpipe.data.labels import label_spellings
 from mlpipe.data.parts import write_part
 from mlpipe.data.quarantine import write_bad_rows
-from mlpipe.data.read import PIECE_CELLS, PIECE_ROWS, Piece, column_names, naming, read_piece
+from mlpipe.data.read import Piece, column_names, naming, read_piece, rows_a_piece
 from mlpipe.data.rules import NO_LABEL, NOT_NULL, Rule, compile_rules, type_rule
 from mlpipe.data.segments import Segment
 from mlpipe.errors import FileError, InputError
@@ -66,7 +66,7 @@ def ingest(
 
 def _bundles(contract: Contract, jobs: list[Job], errors: dict[str, str]) -> Iterator[list[_Chunk]]:
     """Small files are validated together, as each call of Great Expectations has a fixed cost."""
-    most_rows = min(PIECE_ROWS, PIECE_CELLS // sum(column.size or 1 for column in contract.all_columns.values()))
+    most_rows = rows_a_piece(sum(column.size or 1 for column in contract.all_columns.values()))
     chunks: list[_Chunk] = []
     rows = 0
     for job in jobs:

@@ -46,14 +46,14 @@ def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
         if _is_blank(file):
             return [Piece(file, 0, 0, 0)]
         with open_parquet(file) as parquet:
-            return _runs(file, parquet.group_rows, parquet.width, parquet.batch_rows(_most_rows(parquet.width)))
+            return _runs(file, parquet.group_rows, parquet.width, parquet.batch_rows(rows_a_piece(parquet.width)))
 
 
 def sliced(pieces: list[Piece]) -> list[Piece]:
     """With each huge row group cut up, so that several workers can share it."""
     slices = []
     for piece in pieces:
-        most = _most_rows(piece.width)
+        most = rows_a_piece(piece.width)
         if piece.row_groups is None or piece.rows < 2 * most:
             slices.append(piece)
             continue
@@ -76,7 +76,7 @@ def read_piece(
 
             layout = find_layout(file, reading)
             names, keys = _choose(layout.schema.names, file, columns)
-            for table in read_delimited(file, reading, layout, _most_rows(layout.dialect.width), most_characters):
+            for table in read_delimited(file, reading, layout, rows_a_piece(layout.dialect.width), most_characters):
                 yield _with_keys(table.select(names), keys)
         elif _is_blank(file):
             yield pa.table({})
@@ -84,7 +84,7 @@ def read_piece(
             with open_parquet(file) as parquet:
                 names, keys = _choose(parquet.schema.names, file, columns)
                 groups = range(len(parquet.group_rows)) if piece.row_groups is None else piece.row_groups
-                tables = parquet.tables(groups, names, parquet.batch_rows(_most_rows(parquet.width)))
+                tables = parquet.tables(groups, names, parquet.batch_rows(rows_a_piece(parquet.width)))
                 for table in _between(tables, piece.start, piece.stop):
                     yield _with_keys(table, keys)
 
@@ -147,7 +147,7 @@ def _is_blank(file: DataFile) -> bool:
     return file.size == 0 and not file.url.startswith("http")
 
 
-def _most_rows(width: int) -> int:
+def rows_a_piece(width: int) -> int:
     return max(1, min(PIECE_ROWS, PIECE_CELLS // max(width, 1)))
 
 

@@ -11,7 +11,7 @@ from mlpipe.contract.columns import Reading
 from mlpipe.contract.model import Contract
 from mlpipe.data.ingest import CHANGED, Job, ingest
 from mlpipe.data.keys import KeyColumns
-from mlpipe.data.read import PIECE_CELLS, PIECE_ROWS, plan_pieces, sliced
+from mlpipe.data.read import plan_pieces, rows_a_piece, sliced
 from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import Source
 from mlpipe.errors import FileError
@@ -102,8 +102,7 @@ def _bundled(jobs: list[Job]) -> Iterator[list[Job]]:
     bundle: list[Job] = []
     rows = 0
     for job in sorted(jobs, key=lambda job: (job.key, job.piece.index)):
-        most_rows = min(PIECE_ROWS, PIECE_CELLS // max(job.piece.width, 1))
-        if bundle and (rows + job.piece.rows > most_rows or len(bundle) == _FILES_A_TASK):
+        if bundle and (rows + job.piece.rows > rows_a_piece(job.piece.width) or len(bundle) == _FILES_A_TASK):
             yield bundle
             bundle, rows = [], 0
         bundle.append(job)

@@ -185,10 +185,6 @@ class Supervised(Task):
         return [contract.task, contract.target, self.labels, contract.operating_point.model_dump(exclude_defaults=True)]
 
     @abstractmethod
-    def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:
-        """Each row's loss, given `Head.evidence`."""
-
-    @abstractmethod
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
         """Rules for a head's `rule` field, from the tightest aim to the loosest."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpipe.algorithms.base import Fitted
+from mlpipe.algorithms.base import Fitted, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 from mlpipe.tasks.base import Head, Supervised
@@ -46,7 +46,7 @@ def choose_weights(task: Supervised, evidence: dict[str, np.ndarray], truth: Tru
     truth, stacked = truth[rows], np.stack([own[rows] for own in evidence.values()])
 
     def loss(weights: np.ndarray) -> float:
-        return float(np.average(task.losses(truth, np.tensordot(weights, stacked, 1)), weights=truth.weight))
+        return mean_loss(np.tensordot(weights, stacked, 1), truth.y, truth.weight, task.classes)
 
     best = min(np.eye(len(stacked)), key=loss)
     if not (alone := loss(best)) > 0:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import logsumexp
 
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
@@ -86,9 +85,6 @@ class Classification(Supervised):
         chances = outcome.scores if with_curves else None
         return tally_classes(truth.groups, truth.y, outcome.value, self.class_names, chances, truth.ids)
 
-    def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:
-        return logsumexp(evidence, axis=1) - evidence[np.arange(len(truth)), truth.y]
-
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
         return tune_classes(np.asarray(outcome.scores), hints, truth.groups, truth.y, self.contract.fairness, truth.ids)
 
@@ -133,9 +129,6 @@ class BinaryClassification(Classification):
 
     def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
         return tally_binary(truth.groups, truth.y, outcome.value, _chance(outcome) if with_curves else None, truth.ids)
-
-    def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:
-        return np.logaddexp(0, np.where(truth.y, -evidence[:, 0], evidence[:, 0]))
 
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
         policy = self.contract.fairness

@@ -54,9 +54,6 @@ class Regression(Supervised):
     def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
         return tally_errors(truth.groups, truth.y, outcome.value, truth.ids)
 
-    def losses(self, truth: Truth, evidence: np.ndarray) -> np.ndarray:
-        return (evidence[:, 0] - truth.y) ** 2
-
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
         return tune_shift(outcome.value, hints, truth.groups, truth.y, self.contract.fairness, truth.ids)
 
