@@ -15,6 +15,10 @@ def say(line: str) -> None:
     LOGGER.info(line)
 
 
+def warn(line: str) -> None:
+    LOGGER.warning(line)
+
+
 @contextmanager
 def heard_by(handler: logging.Handler) -> Iterator[None]:
     LOGGER.addHandler(handler)

@@ -22,11 +22,11 @@ from mlpipe.data.labels import label_spellings
 from mlpipe.data.parts import write_part
 from mlpipe.data.quarantine import write_bad_rows
 from mlpipe.data.read import Piece, column_names, naming, read_piece, rows_a_piece
-from mlpipe.data.rules import NO_LABEL, NOT_NULL, Rule, compile_rules, type_rule
+from mlpipe.data.row_rules import broken_rules, unchecked_rows
+from mlpipe.data.rules import NO_LABEL, compile_rules
 from mlpipe.data.segments import Segment
 from mlpipe.errors import FileError, InputError
 from mlpipe.fairness.groups import group_labels
-from mlpipe.features.parts import as_floats
 from mlpipe.limits import MAX_CLASSES, MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
 from mlpipe.state.storage import Storage, digest
 
@@ -138,7 +138,7 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
     sizes = [chunk.segment.rows for chunk in chunks]
     owners, starts = np.repeat(np.arange(len(chunks)), sizes), np.cumsum([0, *sizes])
     rules = [rule for rule in compile_rules(contract) if rule.scope != "whole"]
-    broken = _broken_rules(contract, rules, table, chunks, starts)
+    broken = broken_rules(contract, rules, table, [chunk.conformed for chunk in chunks], starts)
     shares = {rule.name for rule in rules if rule.scope == "share"}
     faults = {name: rows for name, rows in broken.items() if name not in shares}
     bad, lost = np.zeros(len(table), bool), np.zeros(len(table), bool)
@@ -158,11 +158,7 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
 
     counts = {"accepted": per_chunk(~lost), "bad": per_chunk(bad), "twins": per_chunk(~lost & (repeats > 0))}
     by_rule = {name: per_chunk(rows) for name, rows in broken.items()}
-    skipped = {
-        rule.name: per_chunk(as_floats(table[rule.columns[0]].is_null()) == 1)
-        for rule in rules
-        if rule.scope == "share" and "column" in rule.kwargs and not rule.type.endswith("be_null")
-    }
+    skipped = {name: per_chunk(rows) for name, rows in unchecked_rows(rules, table).items()}
     groups = groups_of(table, contract)
     labels = table[contract.label].to_pandas().array if contract.label else None
     for place, chunk in enumerate(chunks):
@@ -175,26 +171,6 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
         by_label = {} if labels is None else _group_counts(labels[own], lost[own])
         segment.labels = {key: read - gone for key, (read, gone) in by_label.items() if key and read > gone}
     return [chunk.segment for chunk in chunks]
-
-
-def _broken_rules(
-    contract: Contract, rules: list[Rule], table: pa.Table, chunks: list[_Chunk], starts: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The positions of the rows that break each rule, for the rules that any row breaks."""
-    from mlpipe.data.expectations import failing_rows  # Slow to import, and only workers need it.
-
-    broken = failing_rows(table, rules) if len(table) else {}
-    unreadable: dict[str, list[np.ndarray]] = {}
-    for chunk, start in zip(chunks, starts, strict=False):
-        for name, cells in chunk.conformed.unreadable.items():
-            unreadable.setdefault(name, []).append(start + np.flatnonzero(cells))
-    for name, pieces in unreadable.items():
-        rows = broken[type_rule(name, contract.all_columns[name])] = np.concatenate(pieces)
-        # The cast made these cells null, but they were not missing.
-        for rule in rules:
-            if rule.type == NOT_NULL and rule.columns == [name]:
-                broken[rule.name] = np.setdiff1d(broken[rule.name], rows)
-    return {name: rows for name, rows in broken.items() if len(rows)}
 
 
 def _group_counts(labels: Any, lost: np.ndarray) -> dict[str | None, list[int]]:

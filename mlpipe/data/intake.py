@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from distributed import Client
 
 from mlpipe.contract.model import Contract
-from mlpipe.data.file_verdicts import exceeds, reject_files
+from mlpipe.data.dataset_rules import describe_suite, failed_rules
+from mlpipe.data.file_verdicts import reject_files
 from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, KeyColumns, key_columns
 from mlpipe.data.labels import label_key
 from mlpipe.data.parts import Part, pack_kept
 from mlpipe.data.quarantine import Loss, write_quarantine
 from mlpipe.data.receipts import ingest_missing, rules_name
 from mlpipe.data.repeats import EXPORTED_AGAIN, Holdings, repeated_rows
-from mlpipe.data.rules import Rule, compile_rules
+from mlpipe.data.rules import Rule
 from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import Snapshot, Source
 from mlpipe.futures import submit
@@ -134,8 +134,7 @@ def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger
     rejected = errors | reject_files(contract, segments)
     quarantine = project.storage / "quarantine.parquet"
     intake = Intake(contract, snapshot, keys, folder, quarantine, arrivals, segments, rejected)
-    rules = compile_rules(contract)
-    suite = submit(client, "describe suite", _suite, contract.name, rules)
+    suite = submit(client, "describe suite", describe_suite, contract)
     for is_test in (False, True):
         _set_repeats_aside(client, intake, [source for source in intake.usable if source.is_test == is_test])
     _set_strays_aside(client, intake)
@@ -147,7 +146,7 @@ def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger
     ]
     columns = list(contract.all_columns)
     written = submit(client, "quarantine", write_quarantine, quarantine, folder, columns, losses, intake.repeats)
-    intake.failed_rules = _failed_rules(client, intake, rules)
+    intake.failed_rules = failed_rules(client, contract, intake.parts(intake.usable), intake.usable_segments)
     intake.suite, _ = client.gather([suite, written])
     return intake
 
@@ -180,28 +179,3 @@ def _set_strays_aside(client: Client, intake: Intake) -> None:
 def _rows_labelled(part: Part, label: str, keys: list[str]) -> np.ndarray:
     table = part.read([label])
     return table[ROW].to_numpy()[table[label].to_pandas().isin(keys)]
-
-
-def _failed_rules(client: Client, intake: Intake, rules: list[Rule]) -> list[Rule]:
-    parts, segments = intake.parts(intake.usable), intake.usable_segments
-    columns = list(intake.contract.all_columns)
-    whole = [rule for rule in rules if rule.scope == "whole" and parts]
-    held = client.gather([submit(client, "validate whole", _holds, parts, rule, columns) for rule in whole])
-    failed = [rule for rule in rules if rule.scope == "share" and exceeds(rule, segments)]
-    return failed + [rule for rule, holds in zip(whole, held, strict=True) if not holds]
-
-
-def _suite(name: str, rules: list[Rule]) -> dict[str, Any]:
-    from mlpipe.data.expectations import suite_document
-
-    return suite_document(name, rules)
-
-
-def _holds(parts: list[Part], rule: Rule, all_columns: list[str]) -> bool:
-    """On all accepted rows, of only the columns that the rule needs."""
-    from mlpipe.data.expectations import holds
-
-    counts_rows = "row_count" in rule.type
-    columns = rule.columns or (all_columns[:1] if counts_rows else all_columns)
-    tables = (part.read(columns).select(columns) for part in parts)
-    return holds(pa.concat_tables(table if rule.columns or counts_rows else table[:0] for table in tables), rule)

@@ -1,26 +1,22 @@
 """Get every file of a snapshot through ingest, on the cluster, skipping the pieces that have a receipt."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from distributed import Client, as_completed
 
 from mlpipe import stored
-from mlpipe.contract.columns import Reading
 from mlpipe.contract.model import Contract
 from mlpipe.data.ingest import CHANGED, Job, ingest
+from mlpipe.data.jobs import FILES_A_TASK, bundled, plan_jobs
 from mlpipe.data.keys import KeyColumns
-from mlpipe.data.read import plan_pieces, rows_a_piece, sliced
 from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import Source
-from mlpipe.errors import FileError
 from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.state.storage import Storage, digest
 
 PARTS_FORMAT = 1
-_FILES_A_TASK = 500
 
 Pieces = dict[str, dict[int, list[Segment]]]
 """By file key and piece."""
@@ -57,12 +53,12 @@ def ingest_missing(
     needed = [source for source in sources if not _is_whole(pieces[source.key]) and not source.is_changing]
     errors: dict[str, str] = {}
     jobs: list[Job] = []
-    batches = [needed[start : start + _FILES_A_TASK] for start in range(0, len(needed), _FILES_A_TASK)]
-    for plan in [submit(client, "plan files", _plan, batch, contract.reading) for batch in batches]:
+    batches = [needed[start : start + FILES_A_TASK] for start in range(0, len(needed), FILES_A_TASK)]
+    for plan in [submit(client, "plan files", plan_jobs, batch, contract.reading) for batch in batches]:
         planned, failed = plan.result()
         jobs += [job for job in planned if job.piece.index not in pieces[job.key]]
         errors |= failed
-    tasks = [submit(client, "validate", ingest, contract, key_columns, folder, some) for some in _bundled(jobs)]
+    tasks = [submit(client, "validate", ingest, contract, key_columns, folder, some) for some in bundled(jobs)]
     for done, (_, (segments, failed)) in enumerate(as_completed(tasks, with_results=True, loop=client.loop), 1):
         _note(pieces, segments)
         errors |= failed
@@ -84,28 +80,3 @@ def _note(pieces: Pieces, receipt: list[Segment]) -> None:
 
 def _is_whole(pieces: dict[int, list[Segment]]) -> bool:
     return bool(pieces) and len(pieces) == next(iter(pieces.values()))[0].pieces
-
-
-def _plan(sources: list[Source], reading: Reading) -> tuple[list[Job], dict[str, str]]:
-    jobs, errors = [], {}
-    for source in sources:
-        try:
-            pieces = sliced(plan_pieces(source.file, reading))
-        except FileError as error:
-            errors[source.key] = str(error).removeprefix(f"{source.file.name}: ")
-        else:
-            jobs += [Job(source.key, piece, len(pieces)) for piece in pieces]
-    return jobs, errors
-
-
-def _bundled(jobs: list[Job]) -> Iterator[list[Job]]:
-    bundle: list[Job] = []
-    rows = 0
-    for job in sorted(jobs, key=lambda job: (job.key, job.piece.index)):
-        if bundle and (rows + job.piece.rows > rows_a_piece(job.piece.width) or len(bundle) == _FILES_A_TASK):
-            yield bundle
-            bundle, rows = [], 0
-        bundle.append(job)
-        rows += job.piece.rows
-    if bundle:
-        yield bundle

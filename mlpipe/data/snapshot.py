@@ -3,7 +3,7 @@
 import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlpipe.data.files import DataFile, filesystem, list_files, without_secrets
@@ -41,6 +41,8 @@ class Snapshot:
     waiting: list[str]
     """Files still being written."""
     contract: str
+    skipped: dict[str, str] = field(default_factory=dict)
+    """By name, why each other file in the data folder is not read."""
 
     @property
     def digest(self) -> str:

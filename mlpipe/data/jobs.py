@@ -1,0 +1,36 @@
+"""Cutting files into the pieces that workers validate."""
+
+from collections.abc import Iterator
+
+from mlpipe.contract.columns import Reading
+from mlpipe.data.ingest import Job
+from mlpipe.data.read import plan_pieces, rows_a_piece, sliced
+from mlpipe.data.snapshot import Source
+from mlpipe.errors import FileError
+
+FILES_A_TASK = 500
+
+
+def plan_jobs(sources: list[Source], reading: Reading) -> tuple[list[Job], dict[str, str]]:
+    jobs, errors = [], {}
+    for source in sources:
+        try:
+            pieces = sliced(plan_pieces(source.file, reading))
+        except FileError as error:
+            errors[source.key] = str(error).removeprefix(f"{source.file.name}: ")
+        else:
+            jobs += [Job(source.key, piece, len(pieces)) for piece in pieces]
+    return jobs, errors
+
+
+def bundled(jobs: list[Job]) -> Iterator[list[Job]]:
+    bundle: list[Job] = []
+    rows = 0
+    for job in sorted(jobs, key=lambda job: (job.key, job.piece.index)):
+        if bundle and (rows + job.piece.rows > rows_a_piece(job.piece.width) or len(bundle) == FILES_A_TASK):
+            yield bundle
+            bundle, rows = [], 0
+        bundle.append(job)
+        rows += job.piece.rows
+    if bundle:
+        yield bundle
