@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+UPGRADE = "Upgrade it with `pip install -U mlpipe-audit`."
+
 
 class MlpipeError(Exception):
     exit_status = 1
@@ -17,6 +19,14 @@ class InputError(MlpipeError):
 
 class FileError(InputError):
     """One file cannot be used. A run sets it aside and goes on with the others."""
+
+
+class DamagedModel(InputError):
+    """A stored model's file is missing or cut short. The argument names the model."""
+
+    def __str__(self) -> str:
+        model = self.args[0] if self.args else "the model"
+        return f"the file of {model} is missing or damaged. Restore it from a backup, or train anew with `mlpipe run`."
 
 
 class Blocked(MlpipeError):

@@ -10,4 +10,8 @@ def main(arguments: argparse.Namespace) -> int:
 
     done = clean(arguments.contract)
     print(f"Removed {done['bytes'] / 1e6:,.1f} MB of parts and old reports, and {done['models']:,} losing models.")
+    if versions := ", ".join(map(str, done["versions_holding_rows"])):
+        print(f"Registered versions that hold training rows: {versions}. docs/state.md says how to erase one.")
+    else:
+        print("No registered version holds training rows.")
     return 0

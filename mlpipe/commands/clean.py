@@ -6,6 +6,7 @@ history, and the candidates and reports of the last `retrain.keep_runs` training
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from mlpipe import stored
 from mlpipe.contract.load import load_project
@@ -16,14 +17,14 @@ from mlpipe.state.lock import exclusive
 from mlpipe.state.project import Project
 from mlpipe.state.storage import Storage
 from mlpipe.tracking.lookup import open_registry
-from mlpipe.tracking.retention import remove_losing_models
+from mlpipe.tracking.retention import remove_losing_models, remove_unlisted_row_models
 from mlpipe.tracking.store import has_store, reaching_mlflow
 
 
-def clean(contract: str | os.PathLike) -> dict[str, int]:
-    """Returns the `bytes` of parts and reports freed, and the number of `models` removed."""
+def clean(contract: str | os.PathLike) -> dict[str, Any]:
+    """Returns the `bytes` of parts and reports freed, the number of `models` removed, and `versions_holding_rows`."""
     project = load_project(os.fspath(contract))
-    keep, models = project.contract.retrain.keep_runs, 0
+    keep, models, holding = project.contract.retrain.keep_runs, 0, []
     with exclusive(project):
         ledger = read_ledger(project.storage)
         reports = Storage(str(project.local / "runs")).children()[:-keep]
@@ -33,8 +34,9 @@ def clean(contract: str | os.PathLike) -> dict[str, int]:
         if has_store(project):
             registry = open_registry(project)
             with reaching_mlflow(project):
-                models = remove_losing_models(registry, keep)
-    return {"bytes": freed, "models": models}
+                models = remove_losing_models(registry, keep) + remove_unlisted_row_models(registry)
+                holding = registry.versions_holding_rows()
+    return {"bytes": freed, "models": models, "versions_holding_rows": holding}
 
 
 def _old_parts(project: Project, ledger: Ledger) -> Iterator[Storage]:

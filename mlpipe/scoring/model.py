@@ -12,20 +12,22 @@ import pyarrow as pa
 from mlpipe import stored
 from mlpipe.algorithms import catalogue as _algorithms  # noqa: F401  (makes their stored classes known)
 from mlpipe.algorithms.base import Fitted
+from mlpipe.algorithms.extra_trees import ExtraTrees
+from mlpipe.algorithms.knn import Neighbours
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.cast import conform
 from mlpipe.data.frames import table_from_frame
-from mlpipe.errors import InputError
+from mlpipe.errors import UPGRADE, DamagedModel, InputError
 from mlpipe.fairness.groups import group_labels
 from mlpipe.fairness.policy import GroupRule
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.encoder import Encoder
 from mlpipe.scoring.problems import check_columns, problems
 from mlpipe.scoring.reasons import neighbours, reasons
-from mlpipe.tasks import blend as _blend  # noqa: F401
 from mlpipe.tasks import heads as _heads  # noqa: F401
 from mlpipe.tasks import other_heads as _other_heads  # noqa: F401
 from mlpipe.tasks.base import Head
+from mlpipe.tasks.blend import Blend
 from mlpipe.tasks.membership import Membership
 from mlpipe.tasks.metrics import Outcome
 
@@ -59,6 +61,12 @@ class Model:
     @cached_property
     def input_reading(self) -> Reading:
         return Reading(**self.reading)
+
+    @property
+    def holds_rows(self) -> bool:
+        """k-NN keeps its training rows, and a fully grown tree has leaves of one row, with that row's label."""
+        members = self.fitted.members if isinstance(self.fitted, Blend) else [self.fitted]
+        return any(isinstance(member, Neighbours | ExtraTrees) for member in members)
 
     def columns_lacking(self, features: Mapping[str, Column]) -> list[str]:
         """The model's features that are not among these, in the same form."""
@@ -117,7 +125,10 @@ def dump_model(model: Model) -> bytes:
 def load_model(data: bytes) -> Model:
     from mlpipe.scoring import baskets  # noqa: F401  (a stored class that is built on Model)
 
-    version, body = stored.loads(data)
-    if version > FORMAT:
-        raise InputError(f"this model was saved by a later mlpipe (format {version}). Upgrade mlpipe.")
-    return stored.loads(body)
+    try:
+        version, body = stored.loads(data)
+        if version > FORMAT:
+            raise InputError(f"this model was saved by a later mlpipe (format {version}). {UPGRADE}")
+        return stored.loads(body)
+    except (ValueError, TypeError):
+        raise DamagedModel from None

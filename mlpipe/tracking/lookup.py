@@ -29,5 +29,5 @@ def find_model(project: Project, wanted: str) -> tuple[str, bytes]:
         models = read_ledger(project.storage).trained.get("models", {})
         if wanted not in models:
             raise InputError(f"the latest run has no candidate {wanted!r}. {nearest(wanted, [CHAMPION, *models])}")
-        location = registry.client.get_logged_model(models[wanted]).artifact_location
-        return f"the candidate {wanted}", read_model(project, location)
+        location, called = registry.client.get_logged_model(models[wanted]).artifact_location, f"the candidate {wanted}"
+        return called, read_model(project, location, called)

@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import mlpipe
+from mlpipe import stored
+from mlpipe.errors import DamagedModel
 from mlpipe.state.project import Project
 
 if TYPE_CHECKING:
@@ -50,12 +52,25 @@ def log_model(
     return logged.model_id
 
 
-def read_model(project: Project, location: str) -> bytes:
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+def read_model(project: Project, location: str, called: str) -> bytes:
+    """Raises DamagedModel only if the storage answers, so that an outage never costs a champion its place."""
+    from mlflow.artifacts import download_artifacts, list_artifacts
+    from mlflow.exceptions import MlflowException
 
+    file = f"{location.rstrip('/')}/{MODEL_FILE}"
+    folder, _, name = file.rpartition("/")
     with TemporaryDirectory() as scratch:
-        repository = get_artifact_repository(location, tracking_uri=project.tracking_uri)
-        return Path(repository.download_artifacts(MODEL_FILE, scratch)).read_bytes()
+        try:
+            saved = Path(download_artifacts(file, dst_path=scratch, tracking_uri=project.tracking_uri)).read_bytes()
+        except (MlflowException, FileNotFoundError):
+            if any(found.path.endswith(name) for found in list_artifacts(folder, tracking_uri=project.tracking_uri)):
+                raise
+            raise DamagedModel(called) from None
+    try:
+        _format, _body = stored.loads(saved)
+    except (ValueError, TypeError):
+        raise DamagedModel(called) from None
+    return saved
 
 
 @cache

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from mlpipe.errors import InputError, listed
+from mlpipe.errors import DamagedModel, InputError, listed
 from mlpipe.state.project import Project
 from mlpipe.tracking.packaged import read_model
 from mlpipe.tracking.store import all_pages
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities.model_registry import ModelVersion
 
 CHAMPION, WAITING = "champion", "waiting"
-_PREVIOUS, _FAILING = "previous_champion", "failing"
+_PREVIOUS, _FAILING, _HOLDS_ROWS = "previous_champion", "failing", "holds_rows"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Registry:
 
     def aliased(self, alias: str) -> int | None:
         model = _or_none(self.client.get_registered_model, self.name)
-        return int(model.aliases[alias]) if model and alias in model.aliases else None
+        version = model.aliases.get(alias) if model else None
+        # An alias can outlive its version.
+        return int(version) if version and _or_none(self.client.get_model_version, self.name, str(version)) else None
 
     def describe(self, alias: str) -> dict[str, Any] | None:
         version = self.aliased(alias)
@@ -40,21 +43,38 @@ class Registry:
 
     def versions(self) -> list[int]:
         """The latest first."""
+        return [int(version.version) for version in self._all_versions()]
+
+    def versions_holding_rows(self) -> list[int]:
+        """The latest first. Training rows can be recovered from these, so they need the data's own protection."""
+        return [int(version.version) for version in self._all_versions() if self._holds_rows(version)]
+
+    def _all_versions(self) -> list["ModelVersion"]:
         named = f"name = '{self.name}'"  # A contract's name has no quotes.
         found = all_pages(lambda token: self.client.search_model_versions(named, 1000, page_token=token))
-        return sorted((int(version.version) for version in found), reverse=True)
+        return sorted(found, key=lambda version: -int(version.version))
+
+    def _holds_rows(self, version: "ModelVersion") -> bool:
+        if _HOLDS_ROWS in version.tags or "algorithm" not in version.tags:
+            return version.tags.get(_HOLDS_ROWS) == "true"
+        try:  # Release 0.1.0 set no such tag.
+            return _holds_rows(self.read(int(version.version)))
+        except DamagedModel:  # What is left of the file may still hold them.
+            return version.tags["algorithm"].startswith("knn")
 
     def read(self, version: int) -> bytes:
         if "algorithm" not in self.tags(version):
             raise InputError(
                 f"version {version} of {self.name} was not registered by mlpipe. Use another name or version."
             )
-        return read_model(self.project, self.client.get_model_version_download_uri(self.name, str(version)))
+        location = self.client.get_model_version_download_uri(self.name, str(version))
+        return read_model(self.project, location, f"version {version} of {self.name}")
 
     def register(self, run: str, model_id: str, tags: dict[str, str], description: str) -> int:
         if _or_none(self.client.get_registered_model, self.name) is None:
             self.client.create_registered_model(self.name, description=self.project.contract.intended_use or None)
         location = self.client.get_logged_model(model_id).artifact_location
+        tags = tags | {_HOLDS_ROWS: str(_holds_rows(read_model(self.project, location, "the new model"))).lower()}
         version = self.client.create_model_version(
             self.name, location, run, tags, description=description, model_id=model_id
         )
@@ -98,6 +118,12 @@ class Registry:
         self.read(int(previous))  # The alias must never name a model that does not load.
         self.client.set_registered_model_alias(self.name, CHAMPION, previous)
         return version, int(previous)
+
+
+def _holds_rows(saved: bytes) -> bool:
+    from mlpipe.scoring.model import load_model
+
+    return load_model(saved).holds_rows
 
 
 def _or_none(get: Any, *arguments: str) -> Any:

@@ -1,25 +1,52 @@
-"""Removing the models of candidates that lost."""
+"""Removing the models of candidates that lost. A model that any registered version uses always stays."""
+
+from typing import TYPE_CHECKING
 
 from mlpipe.tracking.registry import Registry
 from mlpipe.tracking.runs import RUN_TAG
 from mlpipe.tracking.store import all_pages
 
+if TYPE_CHECKING:
+    from mlflow.entities import LoggedModel
+
 
 def remove_losing_models(registry: Registry, keep_runs: int) -> int:
-    """Those of all but the last `keep_runs` trainings. A model that any registered version uses stays."""
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+    """Those of all but the last `keep_runs` trainings."""
+    models = _logged_models(registry)
+    kept_runs = sorted({model.tags[RUN_TAG] for model in models})[-keep_runs:]
+    return _remove_unused(registry, [model for model in models if model.tags[RUN_TAG] not in kept_runs])
 
+
+def remove_unlisted_row_models(registry: Registry) -> int:
+    """Those whose algorithm holds its training rows, unless the contract lists it."""
+    from mlpipe.algorithms.catalogue import ALGORITHMS
+
+    listed = registry.project.contract.algorithms or ()
+    unlisted = [name for name, algorithm in ALGORITHMS.items() if algorithm.holds_rows and name not in listed]
+    candidates = [f"{name}{ending}" for name in unlisted for ending in ("", "_repaired")]
+    found = [model for name in candidates for model in _logged_models(registry, f"tags.algorithm = '{name}'")]
+    return _remove_unused(registry, found)
+
+
+def _logged_models(registry: Registry, where: str | None = None) -> list["LoggedModel"]:
     client = registry.client
     experiment = client.get_experiment_by_name(registry.name)
     if experiment is None:
+        return []
+    logged = all_pages(lambda token: client.search_logged_models([experiment.experiment_id], where, page_token=token))
+    return [model for model in logged if RUN_TAG in model.tags]
+
+
+def _remove_unused(registry: Registry, models: list["LoggedModel"]) -> int:
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    if not models:
         return 0
+    client = registry.client
     versions = list(all_pages(lambda token: client.search_model_versions(max_results=1000, page_token=token)))
     in_use = {value for version in versions for value in (version.run_id, version.source.rpartition("/")[2]) if value}
-    logged = all_pages(lambda token: client.search_logged_models([experiment.experiment_id], page_token=token))
-    models = [model for model in logged if RUN_TAG in model.tags]
-    kept_runs = sorted({model.tags[RUN_TAG] for model in models})[-keep_runs:]
-    losers = [m for m in models if m.tags[RUN_TAG] not in kept_runs and not {m.source_run_id, m.model_id} & in_use]
-    for model in losers:
+    unused = [model for model in models if not {model.source_run_id, model.model_id} & in_use]
+    for model in unused:
         get_artifact_repository(model.artifact_location, tracking_uri=registry.project.tracking_uri).delete_artifacts()
         client.delete_logged_model(model.model_id)
-    return len(losers)
+    return len(unused)

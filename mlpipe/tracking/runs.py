@@ -49,7 +49,7 @@ class Logbook:
         self._log(self.parent, rows, params | {"snapshot": snapshot})
 
     def log_candidate(self, line: dict[str, Any], saved: bytes | None) -> tuple[str, str | None]:
-        """Returns the ids of its run and its model."""
+        """Returns the ids of its run and its model. With nothing `saved`, the run has its figures and no model."""
         name = line["algorithm"]
         tags = {
             "mlflow.parentRunId": self.parent,
@@ -57,20 +57,12 @@ class Logbook:
             "algorithm": name,
             "verdict": line["verdict"],
         }
-        tags |= {"chosen": str(line["chosen"]).lower()} | ({"error": line["error"]} if saved is None else {})
+        tags |= {"chosen": str(line["chosen"]).lower()} | ({"error": line["error"]} if "error" in line else {})
         run = self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
-        if saved is None:
+        if "error" in line:
             self.client.set_terminated(run, "FAILED")
             return run, None
-        inputs = {column: own.type for column, own in self.project.contract.features.items()}
-        model = log_model(
-            self.client,
-            self.experiment,
-            run,
-            saved,
-            {RUN_TAG: self.run_name, "algorithm": name},
-            {"algorithm": name, "inputs": inputs},
-        )
+        model = None if saved is None else self._log_model(run, name, saved)
         sizes = {key: line[key] for key in ("rows_used", "fit_seconds", "model_bytes", "score_seconds_per_million")}
         losses = {f"loss_with_{damage}": loss for damage, loss in line["robustness"].items()}
         threshold = {"threshold": line["decision"].get("threshold")}
@@ -95,6 +87,11 @@ class Logbook:
             self._log_table(self.parent, "test_groups.json", group_rows(result["audit"]["groups"]))
         self._log(self.parent, metrics, {}, tags)
         self._log_files(self.parent, documents)
+
+    def _log_model(self, run: str, algorithm: str, saved: bytes) -> str:
+        inputs = {name: column.type for name, column in self.project.contract.features.items()}
+        tags, metadata = {RUN_TAG: self.run_name, "algorithm": algorithm}, {"algorithm": algorithm, "inputs": inputs}
+        return log_model(self.client, self.experiment, run, saved, tags, metadata)
 
     def _log(
         self, run: str, metrics: dict[str, Any], params: dict[str, Any], tags: dict[str, str] | None = None
