@@ -2,17 +2,23 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import great_expectations as gx
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from great_expectations.data_context import project_manager
 from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.exceptions import DataContextRequiredError
 from great_expectations.expectations.registry import get_expectation_impl
 
-from mlpipe.data.rules import Rule
+from mlpipe.data.categories import category_text, loose_text
+from mlpipe.data.labels import label_key
+from mlpipe.data.rules import Rule, View
 from mlpipe.errors import InputError
 
 # It keeps a few copies of each rule's column until a whole suite is done.
@@ -23,8 +29,11 @@ _POSITIONS_ONLY = {
     "exclude_unexpected_values": True,
     "return_unexpected_index_query": False,
 }
-# Its data context is global to the process.
 _ONE_THREAD = threading.Lock()
+
+
+class CannotEvaluate(InputError):
+    """A rule does not suit the values of its columns."""
 
 
 def build(rule: Rule) -> Any:
@@ -33,21 +42,20 @@ def build(rule: Rule) -> Any:
 
 
 def suite_document(name: str, rules: Sequence[Rule]) -> dict[str, Any]:
-    with _ONE_THREAD:
-        _batch_definition()
+    with _our_context():
         document = gx.ExpectationSuite(name).to_json_dict()
         return document | {"expectations": [build(rule).configuration.to_json_dict() for rule in rules]}
 
 
 def failing_rows(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray]:
-    """For each row-by-row rule, the positions of the rows that break it.
+    """For each rule, the positions of the rows that break it.
 
     An expectation costs 5 ms however few its rows, so columns under the same rule are validated as one long column.
     """
     alike = defaultdict(list)
     for rule in rules:
-        is_number = "column" in rule.kwargs and table[rule.columns[0]].type == pa.float64()
-        alike[repr((rule.type, rule.kwargs | {"column": None})) if is_number else rule.name].append(rule)
+        can_join = rule.kind.is_by_row and "column" in rule.kwargs and table[rule.columns[0]].type == pa.float64()
+        alike[repr((rule.type, rule.view, rule.kwargs | {"column": None})) if can_join else rule.name].append(rule)
     found = _positions(table, [same[0] for same in alike.values() if len(same) == 1])
     for same in (same for same in alike.values() if len(same) > 1):
         long = pa.chunked_array(chunk for rule in same for chunk in table[rule.columns[0]].chunks)
@@ -59,42 +67,89 @@ def failing_rows(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray
 
 def _positions(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray]:
     return {
-        rule.name: np.sort(np.array(result.result.get("unexpected_index_list") or (), np.intp))
-        for rule, result in _validate(table, rules, _POSITIONS_ONLY)
+        rule.name: np.union1d(np.array(result.result.get("unexpected_index_list") or (), np.intp), not_numbers)
+        for rule, result, not_numbers in _validate(table, rules, _POSITIONS_ONLY)
     }
 
 
 def holds(table: pa.Table, rule: Rule) -> bool:
-    [(_, result)] = _validate(table, [rule], "BOOLEAN_ONLY")
-    return bool(result.success)
+    [(_, result, not_numbers)] = _validate(table, [rule], "BOOLEAN_ONLY")
+    return bool(result.success) and not len(not_numbers)
+
+
+@contextmanager
+def _our_context() -> Iterator[Any]:
+    """Gives a batch definition. The data context is global to the process, so the user's own is put back after."""
+    with _ONE_THREAD:
+        try:
+            theirs = project_manager.get_current_project()
+        except DataContextRequiredError:
+            theirs = None
+        try:
+            context, definition = _context_and_definition()
+            project_manager.set_project(context)
+            yield definition
+        finally:
+            project_manager.set_project(theirs)
 
 
 @cache
-def _batch_definition() -> Any:
+def _context_and_definition() -> tuple[Any, Any]:
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("mlpipe").add_dataframe_asset("rows")
-    return asset.add_batch_definition_whole_dataframe("partition")
+    return context, asset.add_batch_definition_whole_dataframe("partition")
 
 
-def _validate(table: pa.Table, rules: Sequence[Rule], result_format: Any) -> list[tuple[Rule, Any]]:
-    results = []
-    for start in range(0, len(rules), _RULES_AT_ONCE):
-        some = {rule.name: rule for rule in rules[start : start + _RULES_AT_ONCE]}
-        columns = dict.fromkeys(name for rule in some.values() for name in rule.columns)
-        frame = table.select(list(columns) or table.column_names).to_pandas()
-        with _ONE_THREAD:
-            batch = _batch_definition().get_batch({"dataframe": frame})
-            suite = gx.ExpectationSuite("contract", expectations=[build(rule) for rule in some.values()])
-            found = batch.validate(suite, result_format=result_format).results
-        by_name = {result.expectation_config.meta["rule"]: result for result in found}
-        results += [(rule, _unless_it_failed_to_run(rule, by_name[name])) for name, rule in some.items()]
-    return results
+def _validate(table: pa.Table, rules: Sequence[Rule], result_format: Any) -> Iterator[tuple[Rule, Any, np.ndarray]]:
+    """Each rule with its result, and the rows that have text where it needs a number."""
+    for view in dict.fromkeys(rule.view for rule in rules):
+        with_view = [rule for rule in rules if rule.view == view]
+        for start in range(0, len(with_view), _RULES_AT_ONCE):
+            some = with_view[start : start + _RULES_AT_ONCE]
+            columns = list(dict.fromkeys(name for rule in some for name in rule.columns))
+            cast = table.select(columns or table.column_names).to_pandas()
+            frame = cast if view == "cast" else pd.DataFrame({name: _seen(cast[name], view) for name in cast})
+            with _our_context() as definition:
+                suite = gx.ExpectationSuite("contract", expectations=[build(rule) for rule in some])
+                found = definition.get_batch({"dataframe": frame}).validate(suite, result_format=result_format).results
+            by_name = {result.expectation_config.meta["rule"]: result for result in found}
+            for rule in some:
+                if _failed_to_run(by_name[rule.name]):
+                    raise _cannot_evaluate(rule)
+                yield rule, by_name[rule.name], _not_numbers(rule, cast, frame)
 
 
-def _unless_it_failed_to_run(rule: Rule, result: Any) -> Any:
+def _seen(column: pd.Series, view: View) -> pd.Series:
+    is_text = isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype)
+    if view in ("text", "labels"):
+        spell = label_key if view == "labels" else str if is_text else category_text
+        return column.astype("category").map(spell, na_action="ignore").astype("str")
+    if view == "numbers" and is_text:
+        texts = column.astype("category").map(loose_text, na_action="ignore").astype("str")
+        return pd.to_numeric(texts, errors="coerce").astype(float)
+    if view == "numbers" and column.dtype in (bool, object):
+        return column.astype(float)
+    return column.astype("str") if is_text else column
+
+
+def _not_numbers(rule: Rule, cast: pd.DataFrame, seen: pd.DataFrame) -> np.ndarray:
+    """A stray text among codes breaks a rule about their size. A column of nothing but text does not suit it."""
+    if rule.view != "numbers":
+        return np.zeros(0, np.intp)
+    lost = cast[rule.columns].notna() & seen[rule.columns].isna()
+    if (lost.any() & seen[rule.columns].isna().all()).any():
+        raise _cannot_evaluate(rule)
+    return np.flatnonzero(lost.any(axis=1))
+
+
+def _failed_to_run(result: Any) -> bool:
     """An error inside Great Expectations comes back as an ordinary failure, with no failing rows."""
     info = result.exception_info or {}
-    if info.get("raised_exception") or any(str(key).startswith(("(", "Metric")) for key in info):
-        raise InputError(f"{rule.name} cannot be evaluated. Check that it suits the type of {', '.join(rule.columns)}.")
-    return result
+    return info.get("raised_exception") or any(str(key).startswith(("(", "Metric")) for key in info)
+
+
+def _cannot_evaluate(rule: Rule) -> CannotEvaluate:
+    return CannotEvaluate(
+        f"{rule.name} cannot be evaluated. Check that it suits the type of {', '.join(rule.columns)}."
+    )

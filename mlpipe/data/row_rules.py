@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from mlpipe.contract.model import Contract
 from mlpipe.data.cast import Conformed
-from mlpipe.data.rules import NOT_NULL, Rule, type_rule
-from mlpipe.features.parts import as_floats
+from mlpipe.data.expectation_kinds import NOT_NULL
+from mlpipe.data.rules import Rule, type_rule
 
 
 def broken_rules(
@@ -31,8 +31,12 @@ def broken_rules(
 
 def unchecked_rows(rules: list[Rule], table: pa.Table) -> dict[str, np.ndarray]:
     """For each rule about a share, whether it skips each row for having no value."""
-    return {
-        rule.name: as_floats(table[rule.columns[0]].is_null()) == 1
-        for rule in rules
-        if rule.scope == "share" and "column" in rule.kwargs and not rule.type.endswith("be_null")
-    }
+    return {rule.name: _skipped(rule, table) for rule in rules if rule.scope == "share"}
+
+
+def _skipped(rule: Rule, table: pa.Table) -> np.ndarray:
+    missing = np.array([table[name].is_null().to_numpy() for name in rule.columns])
+    skips = rule.kwargs.get("ignore_row_if")
+    if rule.kind.looks_at == "presence" or skips in ("neither", "never"):
+        return np.zeros(len(table), bool)
+    return missing.any(axis=0) if skips in ("either_value_is_missing", "any_value_is_missing") else missing.all(axis=0)

@@ -1,14 +1,16 @@
 """Everything that can be found wrong before a cluster starts."""
 
 from itertools import islice
+from typing import Any
 
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.contract.load import ContractError, Place
 from mlpipe.contract.model import Contract
+from mlpipe.data.expectation_kinds import COLUMN_ORDER, COLUMN_TYPES, KINDS, REFUSED
 from mlpipe.data.headers import match_headers
 from mlpipe.data.labels import label_key, label_spellings
 from mlpipe.data.read import column_names, read_file
-from mlpipe.data.rules import Rule, compile_rules, passed_through
+from mlpipe.data.rules import Rule, compile_rules, expectation_rule, passed_through
 from mlpipe.data.snapshot import Snapshot
 from mlpipe.errors import FileError, InputError, listed, nearest
 from mlpipe.state.project import Project
@@ -16,8 +18,7 @@ from mlpipe.tasks.base import BLEND, Task
 from mlpipe.tasks.catalogue import task_type
 
 _BYTES_TO_PEEK_AT, _FILES_TO_PEEK_AT = 50_000_000, 50
-# These are evaluated as code or queries, or depend on an order that rows do not have here.
-_REFUSED = ("row_condition", "condition_parser", "$PARAMETER", "query", "unexpected_rows", "other_table", "creasing")
+_EVALUATED_AS_CODE = {"row_condition", "condition_parser", "$PARAMETER"}
 
 
 def preflight(project: Project, snapshot: Snapshot) -> None:
@@ -44,7 +45,7 @@ def check_contract(contract: Contract) -> None:
         if not low <= floor <= high:
             raise ContractError(("floors", name), f"{name} runs from {low:g} to {high:g}. Write a value in that range.")
     for place, config in enumerate(contract.expectations):
-        _check_expectation(contract, place, Rule("", *passed_through(config)))
+        _check_expectation(contract, place, config)
     try:
         compile_rules(contract)
     except ValueError:
@@ -68,29 +69,28 @@ def _check_algorithms(contract: Contract, task: type[Task]) -> None:
             raise ContractError(("parameters", name, key), f"unknown parameter. {nearest(key, sorted(known))}")
 
 
-def _check_expectation(contract: Contract, place: int, rule: Rule) -> None:
-    # Slow to import, and needed here only for a contract that passes expectations through.
-    from great_expectations.expectations.registry import list_registered_expectation_implementations as known_types
+def _check_expectation(contract: Contract, place: int, config: dict[str, Any]) -> None:
+    from mlpipe.data.expectations import build  # Slow to import, and only such a contract needs it here.
 
-    from mlpipe.data.expectations import build
-
-    where = ("expectations", place)
-    if rule.type not in known_types():
-        raise ContractError(
-            where, f"`type` must name a Great Expectations expectation. {nearest(rule.type, known_types())}"
-        )
+    where, rule, columns = ("expectations", place), Rule("", *passed_through(config)), contract.all_columns
+    if reason := REFUSED.get(rule.type) or (COLUMN_ORDER if rule.kwargs.get("column_index") is not None else None):
+        raise ContractError(where, f"{rule.type} is not allowed: {reason}.")
+    if rule.type not in KINDS:
+        raise ContractError(where, f"`type` must name a Great Expectations expectation. {nearest(rule.type, KINDS)}")
     nested = [key for value in rule.kwargs.values() if isinstance(value, dict) for key in value]
-    for word in _REFUSED:
-        if any(word in str(name) for name in (rule.type, *rule.kwargs, *nested)):
-            raise ContractError(
-                where, "conditions, queries, parameters and rules about order are not allowed. Remove it."
-            )
+    if _EVALUATED_AS_CODE & {*nested, *(key for key, value in rule.kwargs.items() if value is not None)}:
+        raise ContractError(where, "conditions and parameters are not allowed, as they are run as code. Remove it.")
     try:
         build(rule)
+        for name in rule.columns:
+            if name not in columns:
+                raise ContractError(where, f"{name!r} is not under `columns`. {nearest(name, columns)}")
+            if columns[name].type not in (suitable := COLUMN_TYPES[rule.kind.looks_at]):
+                problem = f"{rule.type} cannot be evaluated on {name!r}, which is cast to {columns[name].type}."
+                raise ContractError(where, f"{problem} Remove it, or use a column of: {listed(sorted(suitable), 9)}.")
+        build(expectation_rule(place + 1, config, columns))
     except (ValueError, TypeError) as error:
         raise ContractError(where, f"{' '.join(str(error).split())}. Fix its arguments.") from None
-    for name in set(rule.columns) - contract.all_columns.keys():
-        raise ContractError(where, f"{name!r} is not under `columns`. {nearest(name, contract.all_columns)}")
 
 
 def _check_columns(contract: Contract, snapshot: Snapshot) -> None:

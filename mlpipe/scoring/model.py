@@ -12,7 +12,6 @@ import pyarrow as pa
 from mlpipe import stored
 from mlpipe.algorithms import catalogue as _algorithms  # noqa: F401  (makes their stored classes known)
 from mlpipe.algorithms.base import Fitted
-from mlpipe.algorithms.extra_trees import ExtraTrees
 from mlpipe.algorithms.knn import Neighbours
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.cast import conform
@@ -24,10 +23,11 @@ from mlpipe.features.encoded import Encoded
 from mlpipe.features.encoder import Encoder
 from mlpipe.scoring.problems import check_columns, problems
 from mlpipe.scoring.reasons import neighbours, reasons
+from mlpipe.scoring.row_expectations import broken_expectations
+from mlpipe.tasks import blend as _blend  # noqa: F401
 from mlpipe.tasks import heads as _heads  # noqa: F401
 from mlpipe.tasks import other_heads as _other_heads  # noqa: F401
 from mlpipe.tasks.base import Head
-from mlpipe.tasks.blend import Blend
 from mlpipe.tasks.membership import Membership
 from mlpipe.tasks.metrics import Outcome
 
@@ -53,6 +53,8 @@ class Model:
     """The features that may be given as a row's reasons."""
     origin: dict[str, Any] = field(default_factory=dict)
     """What it learned from, for comparing it with a later model."""
+    expectations: list[dict[str, Any]] = field(default_factory=list)
+    """From `row_expectations`."""
 
     @cached_property
     def input_columns(self) -> dict[str, Column]:
@@ -64,9 +66,8 @@ class Model:
 
     @property
     def holds_rows(self) -> bool:
-        """k-NN keeps its training rows, and a fully grown tree has leaves of one row, with that row's label."""
-        members = self.fitted.members if isinstance(self.fitted, Blend) else [self.fitted]
-        return any(isinstance(member, Neighbours | ExtraTrees) for member in members)
+        """A blend never has k-NN among its members."""
+        return isinstance(self.fitted, Neighbours)
 
     def columns_lacking(self, features: Mapping[str, Column]) -> list[str]:
         """The model's features that are not among these, in the same form."""
@@ -88,9 +89,10 @@ class Model:
 
     def score(self, raw: pa.Table, explain: bool = False, reading: Reading | None = None) -> dict[str, pa.Array]:
         """The columns to add to raw rows. A row that breaks the contract is scored as well as can be, and flagged."""
-        conformed = conform(raw, self.input_columns, reading or self.input_reading)
+        reading = reading or self.input_reading
+        conformed = conform(raw, self.input_columns, reading)
         check_columns(self.input_columns, conformed)
-        flags = problems(self.input_columns, conformed)
+        flags = problems(self.input_columns, conformed, broken_expectations(self.expectations, raw, reading))
         if not len(raw):  # The libraries refuse to score no rows, but the columns and their types are still wanted.
             blank = pa.table({field.name: pa.nulls(1, field.type) for field in conformed.table.schema})
             return {name: column[:0] for name, column in self.score_cast(blank, explain).items()} | {"problems": flags}
@@ -127,8 +129,14 @@ def load_model(data: bytes) -> Model:
 
     try:
         version, body = stored.loads(data)
-        if version > FORMAT:
-            raise InputError(f"this model was saved by a later mlpipe (format {version}). {UPGRADE}")
-        return stored.loads(body)
     except (ValueError, TypeError):
         raise DamagedModel from None
+    later = InputError(f"this model was saved by a later mlpipe (format {version}). {UPGRADE}")
+    if version > FORMAT:
+        raise later
+    try:
+        return stored.loads(body)
+    except ValueError:
+        raise DamagedModel from None
+    except (KeyError, TypeError):  # A class or a field that this release does not have.
+        raise later from None

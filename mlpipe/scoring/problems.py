@@ -1,16 +1,18 @@
 """Flag the rows to be scored that break the contract's column rules.
 
-These are the rules that Great Expectations checks in training. One call of it takes longer than a served row may.
+Training gives the same `column_rules` to Great Expectations. One call of it takes longer than a served row may, so here
+NumPy evaluates them, and a test holds the two to the same answers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from mlpipe.contract.columns import Column
 from mlpipe.data.cast import Conformed
-from mlpipe.data.rules import presence_rule, type_rule, value_rules
+from mlpipe.data.expectation_kinds import NOT_NULL
+from mlpipe.data.rules import column_rules, type_rule
 from mlpipe.errors import FileError, listed
 from mlpipe.features.parts import as_floats, look_up, one_array
 
@@ -23,8 +25,10 @@ def check_columns(columns: dict[str, Column], conformed: Conformed) -> None:
         raise FileError(f"the rows lack {listed(map(repr, lacking), 10)}. Add or rename the columns.{unexpected}")
 
 
-def problems(columns: dict[str, Column], conformed: Conformed) -> pa.Array:
-    """For each row the rules that it breaks, or null."""
+def problems(
+    columns: dict[str, Column], conformed: Conformed, others: Iterable[tuple[str, np.ndarray]] = ()
+) -> pa.Array:
+    """For each row the rules that it breaks, or null. `others` are further rules, with the rows that break each."""
     rows = len(conformed.table)
     broken = [
         (rule, where)
@@ -32,6 +36,7 @@ def problems(columns: dict[str, Column], conformed: Conformed) -> pa.Array:
         for rule, where in _broken(name, column, conformed)
         if where.any()
     ]
+    broken += [(rule, where) for rule, where in others if where.any()]
     gaps = conformed.table.columns
     if all(column.null_count for column in gaps) and (empty := np.all([c.is_null() for c in gaps], axis=0)).any():
         broken.append(("no feature has a value", empty))
@@ -49,10 +54,12 @@ def _broken(name: str, column: Column, conformed: Conformed) -> Iterator[tuple[s
     yield type_rule(name, column), unreadable
     if name in conformed.absent:
         yield f"{name} is absent", np.ones(len(values), bool)
-    elif column.required and column.max_missing is None and values.null_count:
-        yield presence_rule(name), (as_floats(values.is_null()) == 1) & ~unreadable
-    for rule in value_rules(name, column):
-        yield rule.name, _outside(values, rule.kwargs)
+        return
+    for rule in column_rules(name, column):
+        if rule.type != NOT_NULL:
+            yield rule.name, _outside(values, rule.kwargs)
+        elif values.null_count:
+            yield rule.name, (as_floats(values.is_null()) == 1) & ~unreadable
 
 
 def _outside(values: pa.Array, limits: dict) -> np.ndarray:

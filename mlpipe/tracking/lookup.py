@@ -27,7 +27,12 @@ def find_model(project: Project, wanted: str) -> tuple[str, bytes]:
                 )
             return f"version {version}", registry.read(version)
         models = read_ledger(project.storage).trained.get("models", {})
+        # A candidate that holds rows stays out of MLflow unless the contract lists it.
+        private = {file.name: file for file in (project.storage / "candidates").children()}
+        if wanted not in models and wanted in private:
+            return f"the candidate {wanted}", private[wanted].read() or b""
         if wanted not in models:
-            raise InputError(f"the latest run has no candidate {wanted!r}. {nearest(wanted, [CHAMPION, *models])}")
+            known = [CHAMPION, *models, *private]
+            raise InputError(f"the latest run has no candidate {wanted!r}. {nearest(wanted, known)}")
         location, called = registry.client.get_logged_model(models[wanted]).artifact_location, f"the candidate {wanted}"
         return called, read_model(project, location, called)

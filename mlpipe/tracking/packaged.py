@@ -25,7 +25,13 @@ _NOT_NEEDED_TO_SCORE = {"cli", "commands", "flows", "report", "running", "servic
 
 
 def log_model(
-    client: "MlflowClient", experiment: str, run: str, saved: bytes, tags: dict[str, str], metadata: dict[str, Any]
+    client: "MlflowClient",
+    experiment: str,
+    run: str,
+    saved: bytes,
+    tags: dict[str, str],
+    metadata: dict[str, Any],
+    has_expectations: bool,
 ) -> str:
     """Returns the model's id. It has no input signature: MLflow's would refuse rows that the model's own cast takes."""
     import mlflow.pyfunc
@@ -42,7 +48,7 @@ def log_model(
             loader_module="mlpipe_model",
             data_path=str(data),
             code_paths=[str(Path(__file__).with_name("mlpipe_model.py"))],
-            pip_requirements=_requirements(),
+            pip_requirements=_requirements(has_expectations),
             mlflow_model=mlflow.models.Model(run_id=run, model_id=logged.model_id),
             metadata=metadata,
         )
@@ -74,8 +80,8 @@ def read_model(project: Project, location: str, called: str) -> bytes:
 
 
 @cache
-def _requirements() -> list[str]:
-    return [f"{name}=={version(name)}" for name in _NEEDED_TO_SCORE]
+def _requirements(has_expectations: bool) -> list[str]:
+    return [f"{name}=={version(name)}" for name in (*_NEEDED_TO_SCORE, *["great-expectations"] * has_expectations)]
 
 
 @cache

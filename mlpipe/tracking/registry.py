@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from mlpipe.errors import DamagedModel, InputError, listed
+from mlpipe.errors import InputError, listed
 from mlpipe.state.project import Project
 from mlpipe.tracking.packaged import read_model
 from mlpipe.tracking.store import all_pages
@@ -47,20 +47,12 @@ class Registry:
 
     def versions_holding_rows(self) -> list[int]:
         """The latest first. Training rows can be recovered from these, so they need the data's own protection."""
-        return [int(version.version) for version in self._all_versions() if self._holds_rows(version)]
+        return [int(version.version) for version in self._all_versions() if _holds_rows(version.tags)]
 
     def _all_versions(self) -> list["ModelVersion"]:
         named = f"name = '{self.name}'"  # A contract's name has no quotes.
         found = all_pages(lambda token: self.client.search_model_versions(named, 1000, page_token=token))
         return sorted(found, key=lambda version: -int(version.version))
-
-    def _holds_rows(self, version: "ModelVersion") -> bool:
-        if _HOLDS_ROWS in version.tags or "algorithm" not in version.tags:
-            return version.tags.get(_HOLDS_ROWS) == "true"
-        try:  # Release 0.1.0 set no such tag.
-            return _holds_rows(self.read(int(version.version)))
-        except DamagedModel:  # What is left of the file may still hold them.
-            return version.tags["algorithm"].startswith("knn")
 
     def read(self, version: int) -> bytes:
         if "algorithm" not in self.tags(version):
@@ -74,7 +66,7 @@ class Registry:
         if _or_none(self.client.get_registered_model, self.name) is None:
             self.client.create_registered_model(self.name, description=self.project.contract.intended_use or None)
         location = self.client.get_logged_model(model_id).artifact_location
-        tags = tags | {_HOLDS_ROWS: str(_holds_rows(read_model(self.project, location, "the new model"))).lower()}
+        tags = tags | {_HOLDS_ROWS: str(_holds_rows(tags)).lower()}
         version = self.client.create_model_version(
             self.name, location, run, tags, description=description, model_id=model_id
         )
@@ -120,10 +112,11 @@ class Registry:
         return version, int(previous)
 
 
-def _holds_rows(saved: bytes) -> bool:
-    from mlpipe.scoring.model import load_model
-
-    return load_model(saved).holds_rows
+def _holds_rows(tags: dict[str, str]) -> bool:
+    """Release 0.1.0 tagged a version with its algorithm alone."""
+    if _HOLDS_ROWS in tags:
+        return tags[_HOLDS_ROWS] == "true"
+    return tags.get("algorithm") in ("knn", "knn_repaired")
 
 
 def _or_none(get: Any, *arguments: str) -> Any:

@@ -91,7 +91,9 @@ class Logbook:
     def _log_model(self, run: str, algorithm: str, saved: bytes) -> str:
         inputs = {name: column.type for name, column in self.project.contract.features.items()}
         tags, metadata = {RUN_TAG: self.run_name, "algorithm": algorithm}, {"algorithm": algorithm, "inputs": inputs}
-        return log_model(self.client, self.experiment, run, saved, tags, metadata)
+        return log_model(
+            self.client, self.experiment, run, saved, tags, metadata, bool(self.project.contract.expectations)
+        )
 
     def _log(
         self, run: str, metrics: dict[str, Any], params: dict[str, Any], tags: dict[str, str] | None = None
