@@ -24,7 +24,6 @@ def import_prefect(home: Path) -> None:
     wanted = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
     if not os.environ.get("PREFECT_API_URL"):  # A named server may need a key from the user's own profile.
         wanted["PREFECT_HOME"] = str(prefect_home(home))
-        prefect_home(home).mkdir(parents=True, exist_ok=True)
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -73,5 +72,5 @@ def check_api() -> None:
             ) from None
         raise ServiceError(
             f"{server} did not answer as Prefect's API does ({status or type(error).__name__}). "
-            "Check PREFECT_API_URL, which ends in /api."
+            "Check PREFECT_API_URL, which ends in /api. Another account's `mlpipe up` must name you with --allow."
         ) from None

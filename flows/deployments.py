@@ -1,17 +1,25 @@
 """The deployments that `mlpipe up` serves for one contract."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow
-from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas.filters import DeploymentFilter
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.deployments.runner import EntrypointType
 from prefect.events import DeploymentEventTrigger
+from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 
 from mlpipe.contract.model import Retrain
 from mlpipe.errors import InputError
 from mlpipe.state.project import Project
 
+from .automations import send_news
 from .retrain import retrain
 from .score import score
 from .train import train
@@ -22,19 +30,23 @@ DATA_ARRIVED = "mlpipe.data.arrived"
 ANCHOR = datetime(2024, 1, 1, tzinfo=UTC)
 
 
-def deployments_for(project: Project) -> dict[str, RunnerDeployment]:
+async def deploy(project: Project, training: Runner, scoring: Runner) -> dict[str, UUID]:
     name = project.contract.name
+
+    async def add(runner: Runner, flow: Flow, **options: Any) -> UUID:
+        # Given a flow, a runner hands it to each run. Given a name, it would import from the current folder first.
+        options |= {"parameters": {"contract": str(project.path)}, "tags": [TAG]}
+        return await runner.aadd_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **options)
+
     on_new_data = DeploymentEventTrigger(
         name=f"mlpipe: retrain {name} when data arrives",
         expect={DATA_ARRIVED},
         match={"prefect.resource.id": f"mlpipe.model.{name}"},
     )
     return {
-        "train": _deployment(train, project),
-        "retrain": _deployment(
-            retrain, project, schedule=schedule_of(project.contract.retrain), triggers=[on_new_data]
-        ),
-        "score": _deployment(score, project),
+        "train": await add(training, train),
+        "retrain": await add(training, retrain, schedule=schedule_of(project.contract.retrain), triggers=[on_new_data]),
+        "score": await add(scoring, score),
     }
 
 
@@ -50,12 +62,46 @@ def schedule_of(retrain: Retrain) -> Schedule | None:
         ) from None
 
 
-def _deployment(flow: Flow, project: Project, **options: Any) -> RunnerDeployment:
-    return RunnerDeployment.from_flow(
-        flow,
-        name=project.contract.name,
-        parameters={"contract": str(project.path)},
-        tags=[TAG],
-        entrypoint_type=EntrypointType.MODULE_PATH,
-        **options,
-    )
+async def drop_deployments_of_other_folders(client: PrefectClient, folder: Path) -> None:
+    """For our own server, whose database may be a copy."""
+    strays = [deployment for deployment in await _tagged(client) if not _runs_in(folder, deployment)]
+    for deployment in strays:
+        await _delete(client, deployment.id)
+    for name in {deployment.name for deployment in strays}:
+        await send_news(client, name, [], None)
+
+
+async def claim_name(client: PrefectClient, project: Project) -> None:
+    """For a shared server, where deploying under a name takes over the runs that are queued under it."""
+    for deployment in await _tagged(client):
+        if deployment.name == project.contract.name and not _runs_in(project.path.parent, deployment):
+            if (other := Path(deployment.parameters.get("contract", ""))).is_file():
+                raise InputError(
+                    f"the Prefect server already has the name {deployment.name!r} for {other}. "
+                    "Give this contract another name, unset PREFECT_API_URL, or delete those deployments in Prefect."
+                )
+            await _delete(client, deployment.id)
+
+
+async def pause_all_but(client: PrefectClient, served: Collection[UUID]) -> None:
+    """Deployments of contracts that an earlier `up` served would gather ticks that nobody runs."""
+    for deployment in await _tagged(client):
+        if deployment.id not in served and not deployment.paused:
+            await client.pause_deployment(deployment.id)
+
+
+async def _tagged(client: PrefectClient) -> list[DeploymentResponse]:
+    ours, found = DeploymentFilter.model_validate({"tags": {"all_": [TAG]}}), list[DeploymentResponse]()
+    while page := await client.read_deployments(deployment_filter=ours, offset=len(found)):
+        found += page
+    return found
+
+
+def _runs_in(folder: Path, deployment: DeploymentResponse) -> bool:
+    return Path(deployment.parameters.get("contract", "")).parent.resolve() == folder.resolve()
+
+
+async def _delete(client: PrefectClient, deployment: UUID) -> None:
+    """Its queued runs go with it, and its old ones can no longer be retried."""
+    await client.delete_resource_owned_automations(f"prefect.deployment.{deployment}")
+    await client.delete_deployment(deployment)

@@ -19,12 +19,12 @@ from prefect.runner import Runner
 
 from mlpipe.contract.load import load_project
 from mlpipe.errors import MlpipeError
-from mlpipe.services.child import announce, announce_failure, given_options
+from mlpipe.services.child import announce, announce_failure, begin
 
 from .automations import crash_silent_runs, send_news
 from .connection import check_api
-from .deployments import TAG, deployments_for
-from .ticks import pause_all_but, skip_stale_ticks
+from .deployments import claim_name, deploy, drop_deployments_of_other_folders, pause_all_but
+from .ticks import skip_stale_ticks
 
 POLL_SECONDS = 2
 SCORINGS_AT_ONCE = 2
@@ -54,21 +54,21 @@ async def serve(options: dict[str, Any]) -> None:
 async def _deploy(client: PrefectClient, options: dict[str, Any]) -> tuple[list[Runner], list[dict[str, UUID]]]:
     scoring = _runner("mlpipe-score", SCORINGS_AT_ONCE)
     runners, served = [scoring], []
-    for path in options["contracts"]:
-        project = load_project(Path(path))
+    projects = [load_project(Path(path)) for path in options["contracts"]]
+    if options["own_server"]:
+        await drop_deployments_of_other_folders(client, projects[0].path.parent)
+    for project in projects:
+        await claim_name(client, project)
+    for project in projects:
         name = project.contract.name
         runners.append(training := _runner(f"mlpipe-train-{name}", 1))
-        ids = {
-            kind: await (scoring if kind == "score" else training).aadd_deployment(deployment)
-            for kind, deployment in deployments_for(project).items()
-        }
-        served.append(ids)
+        served.append(ids := await deploy(project, training, scoring))
         await send_news(client, name, ids.values(), os.environ.get("MLPIPE_WEBHOOK_URL"))
         if not options["own_server"]:
             await crash_silent_runs(client, f"mlpipe: crash the silent runs of {name}", ids.values())
     if options["own_server"]:
         await crash_silent_runs(client, "mlpipe: crash silent runs", None)
-        await pause_all_but(client, TAG, [deployment for ids in served for deployment in ids.values()])
+        await pause_all_but(client, [deployment for ids in served for deployment in ids.values()])
     return runners, served
 
 
@@ -96,4 +96,4 @@ def main(options: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(given_options())
+    main(begin())

@@ -9,23 +9,20 @@ import socket
 from pathlib import Path
 from typing import IO, Any
 
-from mlpipe.services.child import LOOPBACK, announce, given_options
+from mlpipe.services.child import announce, begin
 from mlpipe.services.live import try_lock
+from mlpipe.services.web import local_server
 
 
 async def serve(options: dict[str, Any]) -> None:
     gc.disable()  # Starting makes a million objects, all of which stay.
-    import uvicorn
     from prefect.server.api.server import create_app
-    from starlette.middleware.trustedhost import TrustedHostMiddleware
 
     from . import database
 
     await database.prepare(Path("prefect.db"))
     app = create_app(ephemeral=not options["lasting"])
-    # Without this, a web page could reach the API by pointing its own host name at loopback.
-    guarded = TrustedHostMiddleware(app, [LOOPBACK, "localhost"])
-    server = uvicorn.Server(uvicorn.Config(guarded, lifespan="off", log_config=None, access_log=False))
+    server = local_server(app, lifespan="off", log_config=None, access_log=False)
     # uvicorn's own loop would close connections that still hold events, and take tenths of a second over it.
     server.config.load()
     server.lifespan = server.config.lifespan_class(server.config)
@@ -64,4 +61,4 @@ async def _events_handled() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(given_options()))
+    asyncio.run(serve(begin()))

@@ -1,11 +1,10 @@
 """Keeps scheduled runs from piling up."""
 
-from collections.abc import Collection
 from datetime import UTC, datetime
 from uuid import UUID
 
 from prefect.client.orchestration import PrefectClient
-from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Cancelled
@@ -16,14 +15,6 @@ async def skip_stale_ticks(client: PrefectClient, deployment: UUID) -> None:
     while stale := [run for run in await _due(client, deployment) if _automatic(run)][1:]:
         for run in stale:
             await client.set_flow_run_state(run.id, Cancelled(name="Skipped", message="A later run covers this one."))
-
-
-async def pause_all_but(client: PrefectClient, tag: str, served: Collection[UUID]) -> None:
-    """Deployments of contracts that an earlier `up` served would gather ticks that nobody runs."""
-    tagged = DeploymentFilter.model_validate({"tags": {"all_": [tag]}})
-    for deployment in await client.read_deployments(deployment_filter=tagged):
-        if deployment.id not in served and not deployment.paused:
-            await client.pause_deployment(deployment.id)
 
 
 async def _due(client: PrefectClient, deployment: UUID) -> list[FlowRun]:

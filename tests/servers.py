@@ -1,12 +1,18 @@
 """Real servers for tests. Load with `pytest_plugins = ["servers"]`."""
 
 import contextlib
+import os
+import select
+import socket
 import time
 
 import psutil
 import pytest
 
 from mlpipe.services.session import services_for
+
+GUEST, STRANGER = 65533, 65534
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another account")
 
 
 @pytest.fixture(scope="session")
@@ -51,11 +57,37 @@ def alive(processes):
     return [process for process in processes if runs(process)]
 
 
-def listening_hosts(pid):
+def listening(pid):
     """The address of every listening socket of a process and its descendants."""
     root = psutil.Process(pid)
-    hosts = []
+    found = []
     for process in [root, *root.children(recursive=True)]:
         with contextlib.suppress(psutil.NoSuchProcess):
-            hosts += [link.laddr.ip for link in process.net_connections() if link.status == psutil.CONN_LISTEN]
-    return hosts
+            found += [link.laddr for link in process.net_connections() if link.status == psutil.CONN_LISTEN]
+    return found
+
+
+def listening_hosts(pid):
+    return [address.ip for address in listening(pid)]
+
+
+def connect_as(account, port):
+    """A socket belongs to the account that makes it."""
+    ours = os.geteuid()
+    os.seteuid(account)
+    try:
+        link = socket.socket()
+    finally:
+        os.seteuid(ours)
+    link.settimeout(60)
+    link.connect(("127.0.0.1", port))
+    return link
+
+
+def answers(port, account):
+    """Whether a server of the test's sends this account a single byte. Dask speaks first; the others when asked."""
+    with connect_as(account, port) as link, contextlib.suppress(ConnectionError):
+        if not select.select([link], [], [], 0.3)[0]:
+            link.sendall(b"GET /health HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+        return bool(link.recv(1))
+    return False

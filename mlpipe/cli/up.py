@@ -13,6 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="join this Dask scheduler instead of starting a cluster")
     parser.add_argument("--workers", type=int, metavar="N", help="worker processes; default one per core")
     parser.add_argument("--memory-limit", metavar="SIZE", help="per worker, such as 2GB")
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="ACCOUNT",
+        help="let this account use the servers, and so run code as you; may be repeated",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -4,6 +4,7 @@ import atexit
 import shlex
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Self
 from mlpipe.contract.load import load_project
 from mlpipe.data.files import without_secrets
 from mlpipe.errors import InputError
+from mlpipe.services.accounts import user_id
 from mlpipe.services.child import Child, listen, url_of
 from mlpipe.services.launchers import launch_mlflow, launch_runner
 from mlpipe.services.live import claim
@@ -67,18 +69,23 @@ def up(
     scheduler: str | None = None,
     workers: int | None = None,
     memory_limit: str | None = None,
+    allow: str | Iterable[str | int] = (),
 ) -> Serving:
-    """Returns once everything is ready; call `.wait()` on the result to go on serving. Port 0 takes any free port."""
+    """Returns once everything is ready; call `.wait()` on the result to go on serving. Port 0 takes any free port.
+
+    The servers answer your own account, and those that `allow` names.
+    """
+    guests = [user_id(str(name)) for name in ([allow] if isinstance(allow, str) else allow)]
     projects = _neighbours(contracts)
     _refuse_shared_ports(prefect_port, mlflow_port, dashboard_port)
     home = projects[0].home
     with ExitStack() as stack:
         publish = stack.enter_context(claim(home))
-        services = Services(home, stack)
+        services = Services(home, stack, guests)
         services.find_or_start_prefect(prefect_port, lasting=True)
         services.find_or_start_cluster(scheduler, workers, memory_limit, dashboard_port)
         children = services.children
-        mlflow = _find_or_start_mlflow(projects[0], mlflow_port, children, stack)
+        mlflow = _find_or_start_mlflow(projects[0], mlflow_port, services, stack)
         prefect_url, address = services.prefect_url(), services.scheduler_address()
         children["runner"] = launch_runner(home, [project.path for project in projects], prefect_url, address)
         stack.callback(children["runner"].stop, RUNNER_GRACE_SECONDS)
@@ -115,7 +122,7 @@ def _refuse_shared_ports(*ports: int) -> None:
             raise InputError(f"port {port} is given to two servers. Give each its own.")
 
 
-def _find_or_start_mlflow(project: Project, port: int, children: dict[str, Child], stack: ExitStack) -> str:
+def _find_or_start_mlflow(project: Project, port: int, services: Services, stack: ExitStack) -> str:
     from mlpipe.tracking.store import open_store
 
     store = project.tracking_uri
@@ -124,8 +131,8 @@ def _find_or_start_mlflow(project: Project, port: int, children: dict[str, Child
         return without_secrets(store)
     with listen(port, "--mlflow-port") as listener:
         open_store(project)
-        children["mlflow"] = launch_mlflow(project.home, store, listener)
-        stack.callback(children["mlflow"].stop)
+        child = services.children["mlflow"] = launch_mlflow(project.home, services.guests, store, listener)
+        stack.callback(child.stop)
         return url_of(listener)
 
 

@@ -9,11 +9,12 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from mlpipe.errors import InputError, MlpipeError, ServiceError
+from mlpipe.services.accounts import admit_only
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
@@ -25,7 +26,7 @@ _WATCHDOG = "trap '' TERM; read _; kill -TERM 0; sleep 2; kill -KILL 0"
 
 
 class Child:
-    """Runs `module`, which reads its options with `given_options` and calls `announce` when it is ready."""
+    """Runs `module`, which calls `begin` first and `announce` when it is ready. `guests` may use its ports too."""
 
     def __init__(
         self,
@@ -35,8 +36,10 @@ class Child:
         *,
         log: Path,
         env: Mapping[str, str],
+        guests: Collection[int] = (),
         listener: socket.socket | None = None,
         cwd: Path | None = None,
+        umask: int = -1,
     ) -> None:
         self.title, self.log = title, log
         self._announced: dict[str, Any] | None = None
@@ -52,12 +55,13 @@ class Child:
         with _open_log(log) as output:
             self.process = subprocess.Popen(
                 # -P keeps a user's own random.py or dask.py in the current folder from being imported.
-                [sys.executable, "-P", "-m", module, json.dumps({**options, **handles})],
+                [sys.executable, "-P", "-m", module, json.dumps({**options, **handles, "guests": list(guests)})],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 env={**env, "PYTHONPATH": _import_path(), "PYTHONUNBUFFERED": "1"},
                 cwd=cwd,
+                umask=umask,
                 pass_fds=list(handles.values()),
                 process_group=self._watchdog.pid,
             )
@@ -104,8 +108,11 @@ class Child:
             os.close(self._replies)
 
 
-def given_options() -> dict[str, Any]:
-    return json.loads(sys.argv[1])
+def begin() -> dict[str, Any]:
+    """Close this process to other accounts, and give its options."""
+    options = json.loads(sys.argv[1])
+    admit_only(options["guests"])
+    return options
 
 
 def announce(options: Mapping[str, Any], **facts: Any) -> None:
@@ -138,11 +145,20 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{LOOPBACK}:{listener.getsockname()[1]}"
 
 
+def private_folder(folder: Path) -> Path:
+    """A folder in `.mlpipe/` for the owner alone, even if an earlier release made it wider."""
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(0o700, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
 def _open_log(path: Path) -> BinaryIO:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    private_folder(path.parent)
     with contextlib.suppress(FileNotFoundError):
         if path.stat().st_size > MAX_LOG_BYTES:
             path.replace(path.with_suffix(".old.log"))
+    path.touch(0o600)
     return path.open("ab")
 
 

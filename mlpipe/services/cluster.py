@@ -16,7 +16,8 @@ from typing import Any
 
 import psutil
 
-from mlpipe.services.child import LOOPBACK, announce, given_options
+from mlpipe.services.accounts import admit_only
+from mlpipe.services.child import LOOPBACK, announce, begin
 from mlpipe.services.preload import preload
 
 FORKS = sys.platform == "linux"  # The system libraries of macOS do not survive a fork.
@@ -46,12 +47,12 @@ def main(options: dict[str, Any]) -> None:
     count = options["workers"] or CPU_COUNT
     limit = options["memory_limit"] or MEMORY_LIMIT // count
     addresses, send_address = multiprocessing.Pipe(duplex=False)
-    scheduler = _start(_run_scheduler, options["dashboard_port"], count, send_address)
+    scheduler = _start(options["guests"], _run_scheduler, options["dashboard_port"], count, send_address)
     send_address.close()
     address = addresses.recv()
 
     def start_worker() -> BaseProcess:
-        return _start(_run_worker, address, limit, options["spill"])
+        return _start(options["guests"], _run_worker, address, limit, options["spill"])
 
     workers = [start_worker() for _ in range(count)]
     if addresses not in wait([addresses, *(worker.sentinel for worker in workers)]):
@@ -71,16 +72,17 @@ def main(options: dict[str, Any]) -> None:
     sys.exit(f"the scheduler ended with status {scheduler.exitcode}")
 
 
-def _start(target: Any, *arguments: Any) -> BaseProcess:
+def _start(guests: list[int], target: Any, *arguments: Any) -> BaseProcess:
     context: Any = multiprocessing.get_context("fork" if FORKS else "spawn")
-    process = context.Process(target=_run, args=(target, *arguments), daemon=True)
+    process = context.Process(target=_run, args=(guests, target, *arguments), daemon=True)
     process.start()
     return process
 
 
-def _run(target: Any, *arguments: Any) -> None:
+def _run(guests: list[int], target: Any, *arguments: Any) -> None:
     import dask
 
+    admit_only(guests)
     dask.config.set(SETTINGS)
     asyncio.run(target(*arguments))
 
@@ -92,7 +94,7 @@ def _resident_bytes(process: BaseProcess) -> int:
 
 
 async def _run_scheduler(dashboard_port: int, workers: int, parent: Connection) -> None:
-    from distributed import Scheduler
+    from mlpipe.services.dask_servers import LocalScheduler as Scheduler
 
     dashboard = f"{LOOPBACK}:{dashboard_port}"
     async with Scheduler(host=LOOPBACK, port=0, protocol="tcp", dashboard=True, dashboard_address=dashboard) as server:
@@ -104,7 +106,7 @@ async def _run_scheduler(dashboard_port: int, workers: int, parent: Connection) 
 
 
 async def _run_worker(scheduler: str, memory_limit: int, spill: str) -> None:
-    from distributed import Worker
+    from mlpipe.services.dask_servers import LocalWorker as Worker
 
     async with Worker(
         scheduler,
@@ -118,4 +120,4 @@ async def _run_worker(scheduler: str, memory_limit: int, spill: str) -> None:
 
 
 if __name__ == "__main__":
-    main(given_options())
+    main(begin())

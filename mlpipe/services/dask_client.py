@@ -17,7 +17,8 @@ def connect(address: str) -> Client:
     except (OSError, TypeError, RuntimeError) as error:  # Dask raises the last two for missing TLS settings.
         raise ServiceError(
             f"the Dask scheduler at {without_secrets(address)} did not accept the connection "
-            f"({type(error).__name__}). Check that this is the scheduler's port and not the dashboard's. If it uses "
+            f"({type(error).__name__}). Check that this is the scheduler's port and not the dashboard's. Another "
+            "account's `mlpipe up` must name you with --allow. If the scheduler uses "
             "TLS, write tls:// and set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT "
             "and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."
         ) from error

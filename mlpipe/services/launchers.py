@@ -2,10 +2,11 @@
 
 import os
 import socket
+from collections.abc import Collection
 from pathlib import Path
 
 from mlpipe.errors import InputError
-from mlpipe.services.child import Child, url_of
+from mlpipe.services.child import Child, private_folder, url_of
 
 SMALLEST_WORKER_BYTES = 500_000_000
 
@@ -30,13 +31,12 @@ SINGLE_RUN_PREFECT = {
 
 
 def prefect_home(home: Path) -> Path:
-    return home / "prefect"
+    return private_folder(home / "prefect")
 
 
-def launch_prefect(home: Path, listener: socket.socket, *, lasting: bool = False) -> Child:
+def launch_prefect(home: Path, guests: Collection[int], listener: socket.socket, *, lasting: bool = False) -> Child:
     """A lasting server has the UI and the scheduler; one for a single run does without."""
     folder = prefect_home(home)
-    folder.mkdir(parents=True, exist_ok=True)
     # The user's own Prefect settings are meant for another server, perhaps with another database.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
         "PREFECT_HOME": str(folder),
@@ -50,13 +50,21 @@ def launch_prefect(home: Path, listener: socket.socket, *, lasting: bool = False
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url_of(listener),
     }
     env |= LASTING_PREFECT if lasting else SINGLE_RUN_PREFECT
-    options = {"lasting": lasting}
-    log = home / "logs" / "prefect.log"
-    return Child("the Prefect server", "mlpipe.flows.server", options, log=log, env=env, listener=listener, cwd=folder)
+    return Child(
+        "the Prefect server",
+        "mlpipe.flows.server",
+        {"lasting": lasting},
+        log=home / "logs" / "prefect.log",
+        env=env,
+        guests=guests,
+        listener=listener,
+        cwd=folder,
+        umask=0o077,
+    )
 
 
 def launch_cluster(
-    home: Path, spill: Path, workers: int | None, memory_limit: str | None, dashboard_port: int
+    home: Path, guests: Collection[int], spill: Path, workers: int | None, memory_limit: str | None, dashboard_port: int
 ) -> Child:
     if workers is not None and workers < 1:
         raise InputError(f"--workers {workers} leaves nobody to do the work. Give 1 or more.")
@@ -68,14 +76,22 @@ def launch_cluster(
     }
     # A fixed hash seed makes all workers, and all runs, agree on the order of a set.
     env = {**os.environ, **ONE_THREAD, "PYTHONHASHSEED": "1"}
-    return Child("the Dask cluster", "mlpipe.services.cluster", options, log=home / "logs" / "dask.log", env=env)
+    log = home / "logs" / "dask.log"
+    return Child("the Dask cluster", "mlpipe.services.cluster", options, log=log, env=env, guests=guests)
 
 
-def launch_mlflow(home: Path, store: str, listener: socket.socket) -> Child:
-    options = {"artifacts": str(home / "artifacts")}
+def launch_mlflow(home: Path, guests: Collection[int], store: str, listener: socket.socket) -> Child:
     env = {**os.environ, **ONE_THREAD, "MLFLOW_TRACKING_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    log = home / "logs" / "mlflow.log"
-    return Child("the MLflow UI", "mlpipe.services.mlflow_ui", options, log=log, env=env, listener=listener)
+    return Child(
+        "the MLflow UI",
+        "mlpipe.services.mlflow_ui",
+        {"artifacts": str(home / "artifacts")},
+        log=home / "logs" / "mlflow.log",
+        env=env,
+        guests=guests,
+        listener=listener,
+        umask=0o077,
+    )
 
 
 def launch_runner(home: Path, contracts: list[Path], prefect_url: str, scheduler: str) -> Child:
@@ -87,7 +103,6 @@ def launch_runner(home: Path, contracts: list[Path], prefect_url: str, scheduler
         "PREFECT_API_URL": prefect_url,
         "DASK_SCHEDULER_ADDRESS": scheduler,
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # Prefect keeps each run's full log.
-        "PYTHONSAFEPATH": "1",
     }
     options = {"contracts": [str(path) for path in contracts], "own_server": own_server}
     return Child("the deployment runner", "mlpipe.flows.runner", options, log=home / "logs" / "runner.log", env=env)

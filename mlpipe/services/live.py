@@ -23,7 +23,8 @@ def live_servers(home: Path) -> dict[str, str]:
 @contextmanager
 def claim(home: Path) -> Iterator[Callable[[dict[str, str]], None]]:
     """Be the only `up` on this folder. Yields the function that publishes its addresses."""
-    home.mkdir(parents=True, exist_ok=True)
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    (home / "up.json").touch(0o600)
     with (home / "up.json").open("ab", buffering=0) as record:
         if not try_lock(record, fcntl.LOCK_EX):
             time.sleep(0.2)  # A reader holds the lock for an instant.

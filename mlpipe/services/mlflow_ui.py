@@ -4,21 +4,21 @@ import os
 import socket
 from typing import Any
 
-from mlpipe.services.child import announce, given_options
+from mlpipe.services.child import announce, begin
+from mlpipe.services.web import local_server
 
 
 def main(options: dict[str, Any]) -> None:
-    import uvicorn
     from mlflow.server import constants
 
     store = os.environ["MLFLOW_TRACKING_URI"]
     os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = store
     os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = options["artifacts"]
-    config = uvicorn.Config("mlflow.server.asgi:app", log_level="warning")
-    config.load()
+    from mlflow.server.asgi import app
+
     announce(options)  # The socket already listens, so early requests wait in its queue.
-    uvicorn.Server(config).run([socket.socket(fileno=options["listener"])])
+    local_server(app, log_level="warning").run([socket.socket(fileno=options["listener"])])
 
 
 if __name__ == "__main__":
-    main(given_options())
+    main(begin())

@@ -1,7 +1,7 @@
 """The Prefect server and the Dask cluster of one command: found if they exist, started if not."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,8 +17,8 @@ FLUSH_SECONDS = 30
 class Services:
     """Each server is either at a known address, or a child that announces its address."""
 
-    def __init__(self, home: Path, stack: ExitStack) -> None:
-        self.home = home
+    def __init__(self, home: Path, stack: ExitStack, guests: Collection[int] = ()) -> None:
+        self.home, self.guests = home, guests
         self.children: dict[str, Child] = {}
         self._stack = stack
         self._live = live_servers(home)
@@ -28,7 +28,7 @@ class Services:
         self._prefect = os.environ.get("PREFECT_API_URL") or self._live.get("prefect", "")
         if not self._prefect:
             with listen(port, "--prefect-port") as listener:
-                child = self.children["prefect"] = launch_prefect(self.home, listener, lasting=lasting)
+                child = self.children["prefect"] = launch_prefect(self.home, self.guests, listener, lasting=lasting)
                 self._stack.callback(child.stop, FLUSH_SECONDS)
                 self._prefect = f"{url_of(listener)}/api"
 
@@ -42,7 +42,8 @@ class Services:
         if not self._scheduler:
             listen(dashboard_port, "--dashboard-port").close()
             spill = self._stack.enter_context(spill_folder(self.home))
-            child = self.children["cluster"] = launch_cluster(self.home, spill, workers, memory_limit, dashboard_port)
+            child = launch_cluster(self.home, self.guests, spill, workers, memory_limit, dashboard_port)
+            self.children["cluster"] = child
             self._stack.callback(child.stop)
 
     def prefect_url(self) -> str:

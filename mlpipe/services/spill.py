@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mlpipe.services.child import private_folder
 from mlpipe.services.live import try_lock
 
 
 @contextmanager
 def spill_folder(home: Path) -> Iterator[Path]:
     """A folder that is deleted afterwards, or after a kill by the next cluster, which finds its lock free."""
-    root = home / "spill"
-    root.mkdir(parents=True, exist_ok=True)
+    root = private_folder(home / "spill")
     for other in root.glob("*.lock"):
         with other.open("a") as lock:
             if try_lock(lock, fcntl.LOCK_EX):

@@ -63,10 +63,10 @@ def test_only_the_newest_due_tick_is_kept_and_manual_runs_all_are(client):
 
 
 def test_deployments_that_are_no_longer_served_are_paused(client):
-    from mlpipe.flows.ticks import pause_all_but
+    from mlpipe.flows.deployments import pause_all_but
 
     served, left = deploy(client, "served"), deploy(client, "left")
-    call(pause_all_but, "mlpipe", [served])
+    call(pause_all_but, [served])
     assert [client.read_deployment(deployment).paused for deployment in (served, left)] == [False, True]
 
 

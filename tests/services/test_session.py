@@ -190,7 +190,7 @@ def test_spilled_rows_do_not_stay_on_disk(tmp_path):
 def test_a_web_page_cannot_reach_the_prefect_api(shared_services):
     url = f"{shared_services.prefect_url()}/health"
     assert httpx.get(url).status_code == 200
-    assert httpx.get(url, headers={"Host": "page.test"}).status_code == 400
+    assert httpx.get(url, headers={"Host": "page.test"}).status_code == 403
     assert "access-control-allow-origin" not in httpx.get(url, headers={"Origin": "http://page.test"}).headers
 
 
@@ -251,7 +251,7 @@ def test_a_wrong_size_of_cluster_is_refused(tmp_path, wrong):
 
 
 def test_a_child_that_cannot_start_gives_its_reason_and_its_log(tmp_path):
-    child = Child("the server", "no_such_module", {}, log=tmp_path / "server.log", env=os.environ)
+    child = Child("the server", "no_such_module", {}, log=tmp_path / "logs/server.log", env=os.environ)
     with pytest.raises(ServiceError, match=r"No module named no_such_module.*server\.log"):
         child.ready()
     child.stop()

@@ -7,7 +7,8 @@ import signal
 import socket
 import subprocess
 import threading
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
@@ -15,7 +16,7 @@ import psutil
 import pytest
 from browsers import chromium
 from playwright.sync_api import expect
-from servers import alive, eventually, listening_hosts
+from servers import GUEST, STRANGER, alive, answers, eventually, listening, listening_hosts, needs_root
 
 ANY_PORTS = ("--prefect-port", "0", "--mlflow-port", "0", "--dashboard-port", "0")
 
@@ -24,9 +25,10 @@ class Up:
     def __init__(self, sandbox, webhook):
         self.sandbox, self.webhook = sandbox, webhook
 
-    def start(self):
+    def start(self, *options):
         env = {"MLPIPE_WEBHOOK_URL": self.webhook.url}
-        self.process = self.sandbox.start("mlpipe", "up", "tiny.yaml", *ANY_PORTS, "--workers", "1", env=env)
+        command = ("mlpipe", "up", "tiny.yaml", *ANY_PORTS, "--workers", "1", *options)
+        self.process = self.sandbox.start(*command, env=env, umask=0o022)
         lines = []
         while not (line := self.process.stdout.readline()).startswith("Ctrl-C"):
             assert line, "up ended before it was ready"
@@ -62,7 +64,7 @@ class Up:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def run_process(self):
-        return next(process for process in self.family() if "prefect.engine" in process.cmdline())
+        return next(process for process in self.family() if "--multiprocessing-fork" in process.cmdline())
 
 
 @pytest.fixture(scope="module")
@@ -86,8 +88,11 @@ def up(new_sandbox, webhook):
     sandbox = new_sandbox()
     sandbox.write_contract("retrain: {cron: '0 0 29 2 *'}\n")
     sandbox.drop_batch(0)
+    (sandbox.folder / "mlpipe").mkdir()
+    for name in ("mlpipe/__init__.py", "filelock.py"):
+        (sandbox.folder / name).write_text("raise SystemExit('a file of the user, not the library')")
     serving = Up(sandbox, webhook)
-    serving.start()
+    serving.start("--allow", str(GUEST))
     return serving
 
 
@@ -168,6 +173,39 @@ def test_all_listens_on_loopback_and_nothing_calls_home(up, trained):
     assert up.sandbox.calls_out() == set()
 
 
+@needs_root
+def test_every_port_answers_the_owner_and_a_guest_and_no_other_account(up, trained):
+    ports = [address.port for address in listening(up.process.pid)]
+    pages = [httpx.URL(url).port for url in (up.prefect, up.mlflow, up.dashboard)]
+    assert set(pages) < set(ports)
+    assert [port for port in ports if answers(port, STRANGER)] == []
+    assert all(answers(port, account) for port in pages for account in (0, GUEST))
+    assert f"refused user id {STRANGER}" in (up.sandbox.folder / ".mlpipe/logs/runner.log").read_text()
+
+
+def test_no_page_answers_another_site(up):
+    for url in (f"{up.prefect}/api/health", f"{up.mlflow}/health", up.dashboard):
+        for host in ("page.test", "localhost.page.test", "10.0.0.1"):
+            assert httpx.get(url, headers={"Host": host}).status_code == 403
+        assert httpx.get(url, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
+        tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
+        assert httpx.get(url, headers=tunnel, timeout=60).status_code == 200
+
+
+def test_the_servers_files_are_the_owners_alone(up, trained):
+    home = up.sandbox.folder / ".mlpipe"
+    kept = ("", "logs", "logs/dask.log", "spill", "prefect", "prefect/prefect.db", "up.json")
+    assert [name for name in kept if (home / name).stat().st_mode & 0o077] == []
+
+
+def test_a_copy_does_not_take_over_the_deployments_of_a_shared_server(up, tmp_path):
+    shutil.copy(up.sandbox.folder / "tiny.yaml", tmp_path)
+    done = up.sandbox.run("mlpipe", "up", tmp_path / "tiny.yaml", *ANY_PORTS, "--workers=1", env=up.env, check=False)
+    assert done.returncode == 2 and "already has the name 'tiny'" in done.stderr
+    contracts = {deployment["parameters"]["contract"] for deployment in up.api("deployments/filter")}
+    assert contracts == {str(up.sandbox.folder / "tiny.yaml")}
+
+
 def test_a_second_up_on_the_folder_is_refused(up):
     done = up.sandbox.run("mlpipe", "up", "tiny.yaml", *ANY_PORTS, check=False)
     assert done.returncode == 2 and "already running" in done.stderr
@@ -220,10 +258,45 @@ def test_late_ticks_do_not_pile_up(up):
 
 
 def test_sigterm_stops_everything(up):
+    soon = {"scheduled_time": (datetime.now(UTC) + timedelta(seconds=5)).isoformat()}
+    queued = {"parameters": {"force": True}, "state": {"type": "SCHEDULED", "state_details": soon}}
+    up.api(f"deployments/{up.deployment('train')}/create_flow_run", **queued)  # For the next test.
     family = up.family()
     up.process.send_signal(signal.SIGTERM)
     assert up.process.wait(60) == 0
     eventually(lambda: not alive(family), 5)
+
+
+def test_up_in_a_copied_folder_touches_only_the_copy(up, webhook):
+    def files():
+        return {file: file.stat().st_mtime_ns for file in up.sandbox.folder.rglob("*")}
+
+    up.sandbox.drop_batch(3)
+    folder = shutil.copytree(up.sandbox.folder, up.sandbox.folder.with_name("copy"), symlinks=True)
+    before, began = files(), datetime.now(UTC)
+    copy = Up(replace(up.sandbox, folder=folder), webhook)
+    copy.start()
+
+    def since(kind, *states):
+        return [run for run in copy.runs(kind, *states) if datetime.fromisoformat(run["updated"]) > began]
+
+    eventually(lambda: [run for run in since("retrain", "COMPLETED") if run["state_name"] in ("Kept", "Promoted")])
+    runs = [run for kind in ("train", "retrain") for run in copy.runs(kind, "SCHEDULED", "PENDING", "RUNNING")]
+    automations = copy.api("automations/filter")
+    targets = {action.get("deployment_id") for automation in automations for action in automation["actions"]}
+    assert targets - {None} == {copy.deployment("retrain")}
+    copy.process.terminate()
+    copy.process.wait(60)
+    assert {run["parameters"]["contract"] for run in runs} == {str(folder / "tiny.yaml")}
+    assert files() == before
+
+
+def test_an_unknown_account_is_refused():
+    import mlpipe
+    from mlpipe.errors import InputError
+
+    with pytest.raises(InputError, match="'no such person' is no account"):
+        mlpipe.up("tiny.yaml", allow="no such person")
 
 
 @pytest.mark.parametrize("option", ANY_PORTS[::2])
