@@ -1,6 +1,7 @@
 """Run the training flow in the calling process, with servers found or started for it."""
 
 from importlib import import_module
+from typing import Any
 
 from mlpipe.running.idle import Result
 from mlpipe.services.session import Services
@@ -9,11 +10,11 @@ from mlpipe.state.project import Project
 from .connection import connected, import_prefect
 
 
-def launch(project: Project, services: Services, force: bool) -> Result:
+def launch(project: Project, services: Services, force: bool = False, **options: Any) -> Result:
     # Everything is imported while the servers start.
     import_prefect(project.home)
     from .train import train
 
     import_module(".stages", __package__)
     with connected(services):
-        return train(str(project.path), force, services.scheduler_address())
+        return train(str(project.path), force=force, scheduler=services.scheduler_address(), **options)
