@@ -5,11 +5,11 @@ FROM python:3.11-slim
 # LightGBM needs the OpenMP runtime.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md LICENSE /source/
+COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY mlpipe /source/mlpipe
 COPY flows /source/flows
 COPY data_contracts /source/data_contracts
-RUN pip install --no-cache-dir "/source[servers]" && rm -rf /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[servers]" && rm -rf /source
 COPY deploy/prefect.yaml deploy/mlflow-auth.ini /deploy/
 
 # The libraries' own commands do not import mlpipe, which would set these.

@@ -20,6 +20,7 @@ x-dask: &dask
   DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY: /tls/dask.key
   DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL: 2h  # a long fit keeps a worker from sending heartbeats
   DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION: "1.0"  # a second task would wait behind a long fit
+  DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE: "False"  # paused by memory that it cannot spill, a worker waits for ever
 
 x-prefect-client: &prefect-client
   PREFECT_API_URL: http://prefect:4200/api
@@ -96,7 +97,8 @@ services:
       MLFLOW_AUTH_CONFIG_PATH: /deploy/mlflow-auth.ini
       MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_PASSWORD:?run deploy/make-secrets}
       MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_SECRET_KEY:?run deploy/make-secrets}
-      MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:*,127.0.0.1:*
+      MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:*,127.0.0.1:*,${MLFLOW_PUBLIC_HOST:-localhost}
+      MLFLOW_SERVER_CORS_ALLOWED_ORIGINS: https://${MLFLOW_PUBLIC_HOST:-localhost}
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
     ports: ["127.0.0.1:5000:5000"]
     depends_on:

@@ -19,6 +19,7 @@ from servers import eventually
 DEPLOY = Path(__file__).parents[1] / "deploy"
 SERVICES = YAML(typ="safe").load(DEPLOY / "compose.yaml")["services"]
 HOSTS = "postgres|storage|prefect|mlflow|dask-scheduler"
+PUBLIC_HOST = "mlflow.example.test"
 
 
 def postgres_program(name):
@@ -49,7 +50,8 @@ class Production(contextlib.ExitStack):
         text = re.sub(r"(?<=[: ])\d{4}\b", lambda port: self.ports.get(port[0], port[0]), text)
         for folder, here in (("/tls", self.root / "secrets/tls"), ("/deploy", DEPLOY), ("/home/mlpipe", self.root)):
             text = re.sub(f"^{folder}(?=/)", str(here), text)
-        return re.sub(r"\$\{(\w+):[?-]([^}]*)\}", lambda match: self.secrets.get(match[1], match[2]), text)
+        given = self.secrets | {"MLFLOW_PUBLIC_HOST": PUBLIC_HOST}
+        return re.sub(r"\$\{(\w+):[?-]([^}]*)\}", lambda match: given.get(match[1], match[2]), text)
 
     def env(self, service):
         given = {name: self.local(value) for name, value in SERVICES[service]["environment"].items() if name != "HOME"}

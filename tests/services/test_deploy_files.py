@@ -3,9 +3,14 @@
 import re
 import shutil
 import stat
+import tomllib
+from importlib.metadata import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from ruamel.yaml import YAML
 
 from mlpipe.offline import SWITCHES
@@ -41,6 +46,7 @@ def test_the_image_copies_what_exists_and_switches_off_calls_home():
     assert [source for source in sources if not (ROOT / source).exists()] == []
     for name, value in SWITCHES.items():
         assert f"{name}={value}" in DOCKERFILE
+    assert "constraints.txt" in sources and "--constraint /source/constraints.txt" in DOCKERFILE
     assert "\nUSER 1000\n" in DOCKERFILE
 
 
@@ -115,3 +121,20 @@ def test_dask_knows_every_option_that_the_files_give_it():
         command = {"scheduler": dask_scheduler.main, "worker": dask_worker.main}[program]
         known = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
         assert {argument for argument in arguments if argument.startswith("--")} <= known
+
+
+def test_dask_reads_the_settings_as_meant_and_never_pauses_a_worker():
+    import dask
+
+    settings = dask.config.collect_env(SERVICES["dask-worker"]["environment"])
+    assert dask.config.get("distributed.worker.memory.pause", config=settings) is False
+
+
+def test_every_python_that_is_claimed_suits_every_dependency_and_each_is_pinned():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    claimed = list(SpecifierSet(project["requires-python"]).filter(f"3.{minor}" for minor in range(30)))
+    pins = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.M))
+    for needed in map(Requirement, project["dependencies"]):
+        suits = SpecifierSet(metadata(needed.name).get("Requires-Python", ""))
+        assert list(suits.filter(claimed)) == claimed, needed.name
+        assert pins[canonicalize_name(needed.name)] in needed.specifier

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import httpx
 import pytest
-from production import DEPLOY, Production, postgres_program
+from production import DEPLOY, PUBLIC_HOST, Production, postgres_program
 from servers import eventually, listening_hosts
 
 NEEDS = [shutil.which("weed"), shutil.which("openssl"), postgres_program("initdb")]
@@ -74,6 +74,20 @@ def test_every_server_refuses_a_stranger(production):
     )
     assert done.returncode != 0
     eventually(lambda: "TLS handshake failed" in (production.root / "dask-scheduler.log").read_text(), 10)
+
+
+def test_mlflow_answers_what_a_reverse_proxy_passes_on_and_no_other_site(production):
+    def status(host, origin):
+        return httpx.post(
+            f"{production.url('5000')}/ajax-api/2.0/mlflow/experiments/search",
+            json={"max_results": 1},
+            headers={"Host": host, "Origin": f"https://{origin}"},
+            auth=("admin", production.secrets["MLFLOW_PASSWORD"]),
+            timeout=60,
+        ).status_code
+
+    assert status(PUBLIC_HOST, PUBLIC_HOST) == 200
+    assert [status("page.test", PUBLIC_HOST), status(PUBLIC_HOST, "page.test")] == [403, 403]
 
 
 def test_prefect_yaml_gives_three_deployments_a_schedule_and_a_trigger(deployed, prefect):
