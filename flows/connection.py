@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlpipe.data.files import without_secrets
 from mlpipe.errors import ServiceError
+from mlpipe.offline import offline
 from mlpipe.services.launchers import prefect_home
 from mlpipe.services.session import Services
 
@@ -24,13 +25,8 @@ def import_prefect(home: Path) -> None:
     wanted = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
     if not os.environ.get("PREFECT_API_URL"):  # A named server may need a key from the user's own profile.
         wanted["PREFECT_HOME"] = str(prefect_home(home))
-    added = {name: value for name, value in wanted.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
+    with offline(wanted):
         import_module("prefect.main")
-    finally:
-        for name in added:
-            del os.environ[name]
 
 
 @contextmanager
@@ -41,7 +37,7 @@ def connected(services: Services) -> Iterator[None]:
     from prefect.logging.handlers import APILogWorker
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    with temporary_settings({PREFECT_API_URL: services.prefect_url()}):
+    with offline(), temporary_settings({PREFECT_API_URL: services.prefect_url()}):
         if "prefect" not in services.children:
             check_api()
         try:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mlpipe.errors import InputError, MlpipeError, ServiceError
+from mlpipe.offline import offline_environment
 from mlpipe.services.accounts import admit_only
 
 LOOPBACK = "127.0.0.1"
@@ -59,7 +60,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**env, "PYTHONPATH": _import_path(), "PYTHONUNBUFFERED": "1"},
+                env={**offline_environment(env), "PYTHONPATH": _import_path(), "PYTHONUNBUFFERED": "1"},
                 cwd=cwd,
                 umask=umask,
                 pass_fds=list(handles.values()),

@@ -16,7 +16,7 @@ from mlpipe.flows.connection import connected
 from servers import alive, eventually, listening_hosts
 
 from mlpipe.errors import InputError, ServiceError
-from mlpipe.offline import stay_offline
+from mlpipe.offline import offline
 from mlpipe.services.child import Child, listen
 from mlpipe.services.dask_client import connect
 from mlpipe.services.live import claim
@@ -262,9 +262,22 @@ def test_a_proxy_is_not_sent_our_loopback_traffic(shared_services, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "intranet.test")
-        stay_offline()
-        assert httpx.get(f"{shared_services.prefect_url()}/health").status_code == 200
-    assert "intranet.test" in os.environ["no_proxy"]
+        with offline():
+            assert httpx.get(f"{shared_services.prefect_url()}/health").status_code == 200
+            assert "intranet.test" in os.environ["no_proxy"]
+    assert os.environ["no_proxy"] == "intranet.test"
+
+
+def test_the_switches_stay_until_the_last_of_overlapping_calls_ends(monkeypatch):
+    monkeypatch.delenv("DO_NOT_TRACK", raising=False)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
+    before = dict(os.environ)
+    with contextlib.ExitStack() as first:
+        first.enter_context(offline({"ONLY_FOR_THE_FIRST": "1"}))
+        with offline():
+            first.close()
+            assert os.environ == before | {"DO_NOT_TRACK": "1"}
+    assert os.environ == before
 
 
 MIGRATE = """
