@@ -18,6 +18,7 @@ import psutil
 
 from mlpipe.services.accounts import admit_only
 from mlpipe.services.child import LOOPBACK, announce, begin
+from mlpipe.services.memory import ENOUGH_BYTES
 from mlpipe.services.preload import preload
 
 FORKS = sys.platform == "linux"  # The system libraries of macOS do not survive a fork.
@@ -44,7 +45,7 @@ def main(options: dict[str, Any]) -> None:
     from dask.system import CPU_COUNT
     from distributed.system import MEMORY_LIMIT
 
-    count = options["workers"] or CPU_COUNT
+    count = options["workers"] or max(1, min(CPU_COUNT, MEMORY_LIMIT // (options["memory_limit"] or ENOUGH_BYTES)))
     limit = options["memory_limit"] or MEMORY_LIMIT // count
     addresses, send_address = multiprocessing.Pipe(duplex=False)
     scheduler = _start(options["guests"], _run_scheduler, options["dashboard_port"], count, send_address)

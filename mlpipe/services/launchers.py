@@ -7,8 +7,7 @@ from pathlib import Path
 
 from mlpipe.errors import InputError
 from mlpipe.services.child import Child, private_folder, url_of
-
-SMALLEST_WORKER_BYTES = 500_000_000
+from mlpipe.services.memory import parse_limit
 
 # One worker has one core, so a library's own thread pool could only get in the way.
 ONE_THREAD = dict.fromkeys(
@@ -70,7 +69,7 @@ def launch_cluster(
         raise InputError(f"--workers {workers} leaves nobody to do the work. Give 1 or more.")
     options = {
         "workers": workers,
-        "memory_limit": _bytes(memory_limit) if memory_limit else None,
+        "memory_limit": parse_limit(memory_limit) if memory_limit else None,
         "dashboard_port": dashboard_port,
         "spill": str(spill),
     }
@@ -106,18 +105,3 @@ def launch_runner(home: Path, contracts: list[Path], prefect_url: str, scheduler
     }
     options = {"contracts": [str(path) for path in contracts], "own_server": own_server}
     return Child("the deployment runner", "mlpipe.flows.runner", options, log=home / "logs" / "runner.log", env=env)
-
-
-def _bytes(memory_limit: str) -> int:
-    from dask.utils import parse_bytes
-
-    try:
-        size = parse_bytes(memory_limit)
-    except ValueError:
-        size = 0
-    if size < SMALLEST_WORKER_BYTES:
-        raise InputError(
-            f"--memory-limit {memory_limit!r} is not a size of at least 500MB, which a worker's libraries need. "
-            "Write a number and a unit, such as 2GB."
-        )
-    return size
