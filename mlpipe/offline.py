@@ -14,6 +14,11 @@ SWITCHES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
 }
+QUIET_MLFLOW = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # By default it goes on trying a server that is down for minutes.
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 
 _lock = threading.Lock()
 _borrowers: Counter[str] = Counter()
@@ -24,7 +29,7 @@ _before: dict[str, str | None] = {}
 def offline(defaults: Mapping[str, str] | None = None) -> Iterator[None]:
     """Set the switches and `defaults`, where the user has not, until the last such block in any thread ends."""
     with _lock:
-        wanted = SWITCHES | dict(defaults or {})
+        wanted = SWITCHES | QUIET_MLFLOW | dict(defaults or {})
         changes = {name: value for name, value in wanted.items() if name not in os.environ} | _proxy_exemption()
         held = changes.keys() | (_before.keys() & {*wanted, "no_proxy"})
         for name in changes:
@@ -45,7 +50,7 @@ def offline(defaults: Mapping[str, str] | None = None) -> Iterator[None]:
 
 def offline_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """For a child process."""
-    return SWITCHES | dict(environment) | _proxy_exemption()
+    return SWITCHES | QUIET_MLFLOW | dict(environment) | _proxy_exemption()
 
 
 def stay_offline() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlpipe.offline import SWITCHES
+from mlpipe.offline import QUIET_MLFLOW, SWITCHES
 
 CONTRACT = """\
 name: tiny
@@ -73,7 +73,7 @@ def new_sandbox(tmp_path_factory):
         for name in ("user", "my project"):
             (root / name).mkdir()
         # Without the switches that this process has set, so that the product must set them itself.
-        env = {name: value for name, value in os.environ.items() if name not in SWITCHES} | {
+        env = {name: value for name, value in os.environ.items() if name not in SWITCHES | QUIET_MLFLOW} | {
             "HOME": str(root / "user"),
             "XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "cache"),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
