@@ -11,7 +11,7 @@ _PASSED_ON = (
     *("label", "positive", "prediction", "score", "threshold", "task", "id", "negative", "predicted_positive"),
     *("max_gap", "max_bias", "max_error_ratio", "slices", "ignore", "report"),
 )
-_READING = ("missing_values", "date_format", "decimal", "delimiter", "encoding", "header_row")
+_READING = ("missing_values", "date_format", "decimal", "delimiter", "encoding", "header_row", "sheet")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,6 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--delimiter", metavar="MARK", help="what separates cells")
     add("--encoding", metavar="NAME", help="such as cp1252 (utf-8)")
     add("--header-row", type=int, metavar="N", help="the row that names the columns")
+    add("--sheet", metavar="NAME", help="of a workbook that has several")
 
 
 def main(arguments: Namespace) -> int:

@@ -5,7 +5,7 @@ import shlex
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of Parquet, CSV or TSV")
+    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of Parquet, CSV, TSV, Excel or Delta")
     parser.add_argument("--out", metavar="CONTRACT", required=True, help="the YAML file to write")
     parser.add_argument("--task", help="classification, regression, clustering, association, anomaly or decision")
     parser.add_argument(
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_argument("--delimiter", metavar="MARK", help="one character, or tab")
     reading.add_argument("--encoding", help="such as cp1252 or utf-16")
     reading.add_argument("--header-row", metavar="N", type=int, help="counting from 1, without empty rows")
+    reading.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
     reading.add_argument(
         "--missing-value", metavar="TEXT", action="append", dest="missing_values", help="means missing"
     )

@@ -3,7 +3,7 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("contract", metavar="CONTRACT")
-    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of Parquet, CSV or TSV")
+    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of Parquet, CSV, TSV, Excel or Delta")
     parser.add_argument("--out", metavar="FILE", required=True, help="a .parquet, .csv or .tsv file to write")
     parser.add_argument("--model", default="champion", help="champion, a version, or an algorithm of the latest run")
     parser.add_argument("--explain", action="store_true", help="add each row's main reasons")
@@ -16,4 +16,6 @@ def main(arguments: argparse.Namespace) -> int:
     print("Scored {rows:,} rows with {model}, into {out}".format(**done))
     if done["flagged"]:
         print(f"{done['flagged']:,} of them break the contract; the column `problems` says how.")
+    for name, reason in done.get("skipped", {}).items():
+        print(f"Skipped {name!r}: {reason}.")
     return 0

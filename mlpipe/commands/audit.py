@@ -86,7 +86,7 @@ def _audit(source: Source, question: Question, policy: Policy, slices: bool, ign
         result.notes.append(f"Set aside {aside:,} of {survey.rows:,} rows: {gaps}.")
     if not skilled:
         result.notes.append("The model is not shown to beat giving every row one answer, which has no gaps either.")
-    result.notes += survey.notes
+    result.notes += [*source.notes, *survey.notes]
     if sample:
         result.weak_slices = sample.weak_slices(tally.kind)
         result.notes += sample.notes

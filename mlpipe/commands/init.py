@@ -67,7 +67,7 @@ def init(
 
 
 def _check_destination(path: Path, force: bool) -> None:
-    if path.is_dir() or re.search(r"\.(parquet|parq|pq|[ct]sv|txt|gz)$", path.name, re.IGNORECASE):
+    if path.is_dir() or re.search(r"\.(parquet|parq|pq|[ct]sv|txt|gz|zip|xlsx?)$", path.name, re.IGNORECASE):
         raise InputError(f"--out {path} names data or a folder. Name the contract to write, such as contract.yaml.")
     if path.exists() and not force:
         raise InputError(f"{path} already exists. Choose another --out, or replace it with --force.")

@@ -7,14 +7,16 @@ from fnmatch import fnmatchcase
 from glob import has_magic
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Reading
 from mlpipe.contract.load import load_project
 from mlpipe.data.files import DataFile, without_secrets
-from mlpipe.data.headers import folded
-from mlpipe.data.read import data_files, naming, read_file
+from mlpipe.data.headers import folded, numbered
+from mlpipe.data.read import Batch, Piece, data_listing, naming, read_every_row
 from mlpipe.data.write import align, common_schema, write_batches
 from mlpipe.errors import FileError, InputError
 from mlpipe.scoring.model import Model, load_model
@@ -23,7 +25,7 @@ from mlpipe.tracking.lookup import find_model
 
 _BYTES_TO_JOIN, _TABLES_TO_JOIN = 4_000_000, 1000
 
-FileTable = tuple[DataFile, pa.Table]
+FileBatch = tuple[DataFile, Batch]
 
 
 def predict(
@@ -46,7 +48,8 @@ def predict(
         return data.set_axis(_kept_names(list(data.columns), list(added)), axis=1).assign(
             **{c: added[c].array for c in added}
         )
-    files = data_files(os.fspath(data))
+    listing = data_listing(os.fspath(data))
+    files = listing.files
     if out is not None:
         _refuse_overwriting(project, os.fspath(data), files, os.fspath(out))
     label, saved = find_model(project, str(model))
@@ -62,41 +65,60 @@ def predict(
             written.result()
             written = writer.submit(write, table)
         written.result()
-    return counts | {"model": label, "out": without_secrets(out)}
+    return (
+        counts
+        | {"model": label, "out": without_secrets(out)}
+        | ({"skipped": listing.skipped} if listing.skipped else {})
+    )
 
 
 def _scored(model: Model, files: list[DataFile], reading: Reading, explain: bool) -> Iterator[pa.Table]:
     # Today's contract says how files are laid out, but what counts as missing is what the model learned with.
     reading = reading.model_copy(update={"missing_values": model.input_reading.missing_values})
     schema = common_schema(files, reading) if len(files) > 1 else None
-    files = [file for file in files if file.size] or files[:1]
-    model = model.for_batches(lambda: (table for _, table in _tables(files, reading)), reading)
+    files = [file for file in files if file.size or file.version is not None] or files[:1]
+    model = model.for_batches(lambda: (batch.table for _, batch in _tables(files, reading)), reading)
     for alike in _alike(_tables(files, reading)):
-        table = pa.concat_tables(own for _, own in alike)
+        table = pa.concat_tables(own.table for _, own in alike)
         try:
             added = model.score(table, explain, reading)
         except FileError:
             for file, own in alike:  # One at a time, to name the file at fault.
                 with naming(file):
-                    model.score(own, explain, reading)
+                    model.score(own.table, explain, reading)
             raise
+        added["problems"] = _with_strays(added["problems"], [own for _, own in alike])
+        table = table.rename_columns(numbered(table.column_names))
         table = align(table, schema) if schema else table
         yield pa.table([*table.columns, *added.values()], [*_kept_names(table.column_names, list(added)), *added])
 
 
-def _tables(files: list[DataFile], reading: Reading) -> Iterator[FileTable]:
-    return ((file, table) for file in files for table in read_file(file, reading))
+def _with_strays(problems: pa.Array, batches: list[Batch]) -> pa.Array:
+    """A row that is not data keeps its place, so that the others keep theirs."""
+    if not any(batch.strays for batch in batches):
+        return problems
+    reasons, start = np.full(len(problems), None, object), 0
+    for batch in batches:
+        for reason, rows in batch.strays.items():
+            reasons[start + rows] = reason
+        start += len(batch.table)
+    return pc.coalesce(pa.array(reasons, pa.string()), problems)
 
 
-def _alike(tables: Iterator[FileTable]) -> Iterator[list[FileTable]]:
+def _tables(files: list[DataFile], reading: Reading) -> Iterator[FileBatch]:
+    return ((file, batch) for file in files for batch in read_every_row(Piece(file, 0, 0, 0), reading))
+
+
+def _alike(tables: Iterator[FileBatch]) -> Iterator[list[FileBatch]]:
     """Runs of small tables that are laid out and spelled alike, as each call of a model has a fixed cost."""
-    run: list[FileTable] = []
+    run: list[FileBatch] = []
     size = 0
-    for file, table in tables:
-        if run and not table.schema.equals(run[0][1].schema, check_metadata=True):
+    for file, batch in tables:
+        table = batch.table
+        if run and not table.schema.equals(run[0][1].table.schema, check_metadata=True):
             yield run
             run, size = [], 0
-        run.append((file, table))
+        run.append((file, batch))
         size += table.get_total_buffer_size()
         if size >= _BYTES_TO_JOIN or len(run) >= _TABLES_TO_JOIN:
             yield run

@@ -25,7 +25,7 @@ def _date_format(spelling: str) -> str:
 
 def _delimiter(mark: Any) -> str:
     mark = "\t" if mark in ("tab", "\\t") else mark
-    if not isinstance(mark, str) or len(mark) != 1 or mark in '"\r\n\0':
+    if not isinstance(mark, str) or len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
         raise ValueError('write one character, such as ";", or the word tab')
     return mark
 
@@ -53,6 +53,8 @@ class Column(Settings):
     max_missing: Share | None = None
     missing_values: tuple[str, ...] = ()
     """Cells that mean "missing" in this column, such as NA or -999."""
+    unit: str | None = Field(default=None, min_length=1, max_length=20)
+    """What may stand beside a number in text, such as kg or %. The number is read as written: 12% is 12."""
     unique: bool = False
     feature: bool | None = None
     """Whether models learn from it. By default they do, unless it is a group or has another role."""
@@ -69,6 +71,8 @@ class Column(Settings):
             raise ValueError("minimum is above maximum, so no row could pass; swap them")
         if self.values is not None and self.type not in ("category", "label", "integer", "number"):
             raise ValueError(f"values is for categories and numbers, not {self.type}; remove it or change the type")
+        if self.unit is not None and self.type not in ("number", "integer"):
+            raise ValueError(f"unit is for numbers, not {self.type}; remove it or change the type")
         if (self.type == "vector") != (self.size is not None):
             raise ValueError("a vector needs a size, and only a vector has one: {type: vector, size: 64}")
         return self
@@ -87,3 +91,5 @@ class Reading(Settings):
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     header_row: int | None = Field(default=None, ge=1)
     """Which row names the columns, counting from 1 and leaving out empty rows."""
+    sheet: str | None = None
+    """Which sheet to read, of a workbook that has several."""

@@ -7,13 +7,15 @@ from typing import Any
 
 from mlpipe.contract import rules
 from mlpipe.contract.columns import Reading
-from mlpipe.contract.infer import Drafted, infer_type
+from mlpipe.contract.drafted import Drafted
+from mlpipe.contract.infer import infer_type
 from mlpipe.contract.leaks import find_leak
 from mlpipe.contract.roles import draft_group, draft_time, is_likely_group, why_useless
 from mlpipe.contract.sample import Sample, first_rows, take_sample, whole_columns
 from mlpipe.contract.target import FEWEST_ROWS, TASKS, draft_amount, draft_classes, infer_task, labelled_rows
 from mlpipe.contract.task_sections import Section
-from mlpipe.data.headers import match_headers
+from mlpipe.data.cells import DECIMAL
+from mlpipe.data.headers import folded, match_headers
 from mlpipe.errors import FileError, InputError, listed, nearest
 from mlpipe.settings import Scalar
 
@@ -52,11 +54,13 @@ def draft_contract(location: str, request: Request) -> Draft:
     sample = take_sample(location, request.reading)
     if sample.rows < FEWEST_ROWS:
         amount = f"only {sample.rows}" if sample.rows else "no"
-        problem = sample.skipped[0] if sample.skipped else f"the data has {amount} rows."
+        problem = sample.skipped[0] if sample.has_faults else f"the data has {amount} rows."
         raise InputError(f"{problem} A draft needs at least {FEWEST_ROWS} rows, training more, and an audit hundreds.")
-    request = _with_exact_names(request, sample.table.column_names)
+    ignore = tuple(name for name in request.ignore if folded(name) not in map(folded, sample.twice_named))
+    request = _with_exact_names(replace(request, ignore=ignore), [*sample.table.column_names, *sample.twice_named * 2])
     draft = Draft(request.reading, notes=_about(sample))
     _draft_types(draft, sample, request)
+    draft.reading = _decided_reading(draft, sample)
     _draft_task(draft, request, None if sample.is_whole else location)
     taken = {request.target, request.id, request.time, *request.groups, *request.ignore}
     section = _draft_section(draft, request, taken, location)
@@ -115,7 +119,24 @@ def _about(sample: Sample) -> list[str]:
     seen = f"{sample.table.num_rows:,} rows"
     source = f"all {seen}" if sample.is_whole else f"a sample of {seen} out of about {sample.rows:,}"
     skipped = [f"Not used: {reason}" for reason in sample.skipped[:5]]
-    return [f"Drafted from {source}.", *skipped]
+    skipped += [f"Not used: {len(sample.skipped) - 5:,} more files."] if len(sample.skipped) > 5 else []
+    strays = [f"Set aside, as {reason}: {count:,}." for reason, count in sample.strays.items()]
+    twice = [
+        f"Left out {name!r}: several columns have that name. Rename them to use them." for name in sample.twice_named
+    ]
+    return [f"Drafted from {source}.", *skipped, *strays, *twice]
+
+
+def _decided_reading(draft: Draft, sample: Sample) -> Reading:
+    """What the user said, and whatever else all the files agree on."""
+    numbers = (column.raw.field(0) for column in draft.columns.values() if column.type in ("number", "integer"))
+    found: dict[str, set[Any]] = {
+        "decimal": {(own.metadata or {}).get(DECIMAL, b"").decode() for own in numbers} & {".", ","},
+        "delimiter": {layout.dialect.delimiter for file, layout in sample.layouts.items() if file.is_delimited},
+        "header_row": {layout.header_row for layout in sample.layouts.values()},
+    }
+    agreed = {key: values.pop() for key, values in found.items() if len(values) == 1 and values != {1}}
+    return Reading(**agreed | draft.reading.model_dump(exclude_defaults=True))
 
 
 def _draft_types(draft: Draft, sample: Sample, request: Request) -> None:

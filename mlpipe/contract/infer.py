@@ -1,71 +1,24 @@
 """Infer a column's type from a sample of it."""
 
-import re
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlpipe.contract.columns import Column, Reading
+from mlpipe.contract.columns import Column
+from mlpipe.contract.drafted import MOST_UNREADABLE, Drafted, share
+from mlpipe.contract.numbers import find_unit, shapes, try_number, why_a_code
 from mlpipe.data.cast import conform
-from mlpipe.data.cells import as_text, is_bytes, is_list, is_number, is_text, plain
-from mlpipe.data.dates import DAY_FIRST, date_order
+from mlpipe.data.cells import BLANKS, DATE_ORDER, EXPORTED_BLANKS, is_bytes, is_list, is_number, is_text, plain
+from mlpipe.data.dates import DAY_FIRST, MONTH_FIRST
 from mlpipe.errors import listed
 from mlpipe.limits import MAX_VECTOR_SIZE
 
-_CODE_WORDS = {"id", "key", "code", "cd", "zip", "zipcode", "postcode", "postal", "fips", "sku", "uuid", "mrn"}
-_MOST_UNREADABLE = 0.02
 _TRIAL_ROWS = 500
-
-
-@dataclass
-class Drafted:
-    """One column of the contract being drafted."""
-
-    name: str
-    raw: pa.Table
-    """The sample's cells, alone in a table."""
-    reading: Reading
-    settings: dict[str, Any] = field(default_factory=dict)
-    remarks: list[str] = field(default_factory=list)
-
-    @property
-    def type(self) -> str:
-        return self.settings["type"]
-
-    @property
-    def words(self) -> list[str]:
-        """The words of the name: patientID and patient_id both end in id."""
-        return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
-
-    @property
-    def is_named_as_code(self) -> bool:
-        return bool(_CODE_WORDS.intersection(self.words[-1:]))
-
-    @cached_property
-    def cells(self) -> pa.Array:
-        """The sample, cast."""
-        return plain(conform(self.raw, {self.name: Column(**self.settings)}, self.reading).table.column(0))
-
-    @cached_property
-    def present(self) -> pa.Array:
-        return self.cells.drop_null()
-
-    @cached_property
-    def distinct(self) -> int:
-        return len(self.present) if pa.types.is_nested(self.cells.type) else len(self.present.unique())
-
-    def retype(self, **settings: Any) -> None:
-        self.settings = settings
-        for cached in ("cells", "present", "distinct"):
-            self.__dict__.pop(cached, None)
-
-    def switch_off(self, reason: str) -> None:
-        self.settings["feature"] = False
-        self.remarks.insert(0, reason)
+_MOST_WORDS = 12
+# The first and last days of databases and spreadsheets, and their users' favourites.
+_STAND_INS = r"^(0|1[0-7]|2[1-9]|[3-9])|^(1800-01-01|1899-12-3[01]|190[014]-01-01|1970-01-01|2099-..-..|2079-06-06)"
 
 
 def infer_type(column: Drafted) -> bool:
@@ -85,9 +38,57 @@ def infer_type(column: Drafted) -> bool:
         _text_type(column)
     else:
         column.retype(type="category")
-    if column.type not in ("category", "text") and (count := int(_unreadable(column, column.settings).sum())):
-        column.remarks.append(f"{count:,} of the rows seen hold something else, and will be quarantined")
+    _settle_odd_cells(column, is_text(kind) or is_bytes(kind))
     return True
+
+
+def _settle_odd_cells(column: Drafted, is_written: bool) -> None:
+    if column.type in ("number", "integer"):
+        _allow_infinity(column)
+    elif column.type == "datetime":
+        _allow_stand_ins(column)
+    elif column.type == "category" and is_written:
+        _allow_exported_blanks(column)
+    if column.type in ("number", "integer", "datetime") and (odd := column.odd_cells(column.settings)):
+        column.remarks.append(
+            f"{len(odd):,} of the rows seen hold something else, such as {shapes(odd)}, and will be quarantined: "
+            "correct those cells, or list them as missing_values"
+        )
+    elif bad := column.conformed(column.settings).unreadable:
+        column.remarks.append(
+            f"{bad[column.name].sum():,} of the rows seen hold something else, and will be quarantined"
+        )
+
+
+def _mark_missing(column: Drafted, markers: list[str], meaning: str = "missing") -> None:
+    if new := [mark for mark in markers if mark not in column.settings.get("missing_values", ())]:
+        column.retype(**column.settings | {"missing_values": [*column.settings.get("missing_values", ()), *new]})
+        column.remarks.append(f"{listed(new)} taken to mean {meaning}")
+
+
+def _allow_infinity(column: Drafted) -> None:
+    cells = [*column.odd_cells(column.settings), *column.settings.get("missing_values", ())]
+    if any(cell.lower().lstrip("+-") in ("inf", "infinity") for cell in cells):
+        _mark_missing(column, ["inf", "-inf"])
+
+
+def _allow_stand_ins(column: Drafted) -> None:
+    """Days such as 9999-12-31, which stand for "never" or "not known" and lie years from all the others."""
+    days = pa.array(np.unique(column.present.to_numpy().astype("M8[D]")).astype(str), pa.string())
+    is_suspect = pc.match_substring_regex(days, _STAND_INS)
+    suspects, usual = days.filter(is_suspect).to_pylist(), days.filter(pc.invert(is_suspect)).to_pylist()
+    if len(suspects) <= _MOST_WORDS:
+        years = range(int(usual[0][:4]) - 1, int(usual[-1][:4]) + 2) if usual else range(1800, 2200)
+        _mark_missing(column, [day for day in suspects if int(day[:4]) not in years], "no date")
+
+
+def _allow_exported_blanks(column: Drafted) -> None:
+    """So that a category is the same in a text file as in Parquet. Beside EU or DE, NA is a place."""
+    values = column.present.unique()
+    marks = values.filter(pc.is_in(pc.utf8_lower(values), pa.array(EXPORTED_BLANKS))).to_pylist()
+    if marks and (share(values, r"^[A-Z]{2,5}$") > 0.9 and len(values) > 2):
+        marks = [mark for mark in marks if mark != "NA"]
+    _mark_missing(column, sorted(mark for mark in marks if mark != "Na"))
 
 
 def _refine_number(column: Drafted, stored_whole: bool) -> None:
@@ -96,7 +97,10 @@ def _refine_number(column: Drafted, stored_whole: bool) -> None:
         return
     if column.is_named_as_code:
         column.retype(type="category")
-        column.remarks.append("by its name a code, not an amount")
+        column.remarks = ["by its name a code, not an amount"]
+    elif stored_whole and np.abs(values).max() >= 2**53:
+        column.retype(type="category")
+        column.remarks.append("so many digits make it a code, not an amount")
     elif stored_whole:  # floats that are whole today may not be tomorrow
         column.settings["type"] = "integer"
 
@@ -107,7 +111,7 @@ def _list_type(column: Drafted, cells: pa.Array) -> bool:
         return False
     lengths, counts = np.unique(np.asarray(pc.list_value_length(cells.drop_null())), return_counts=True)
     size = int(lengths[counts.argmax()]) if len(lengths) else 0
-    if is_number(inner) and 0 < size <= MAX_VECTOR_SIZE and counts.max() >= (1 - _MOST_UNREADABLE) * counts.sum():
+    if is_number(inner) and 0 < size <= MAX_VECTOR_SIZE and counts.max() >= (1 - MOST_UNREADABLE) * counts.sum():
         column.retype(type="vector", size=size)
     elif pa.types.is_floating(inner):
         return False
@@ -118,16 +122,16 @@ def _list_type(column: Drafted, cells: pa.Array) -> bool:
 
 def _text_type(column: Drafted) -> None:
     column.retype(type="text")
-    texts = pc.utf8_trim_whitespace(column.present)
+    texts = column.present.filter(pc.invert(pc.is_in(pc.utf8_lower(column.present), pa.array(BLANKS))))
     if not len(texts):
         column.retype(type="category")
-    elif _share(texts, r"^\[.*\]$") == 1 and _share(texts, r"^\[[-+\d.eE, \n]*\]$|^\[['\"]") == 1:
+    elif share(texts, r"^\[.*\]$") == 1 and share(texts, r"^\[[-+\d.eE, \n]*\]$|^\[['\"]") == 1:
         _list_in_text(column, texts)
-    elif _share(texts, r"(?i)^(true|false)$") > 0 and _share(texts, r"(?i)^(true|false|na|n/a|nan|null)$") == 1:
+    elif share(texts, r"(?i)^(true|false)$") == 1:
         column.retype(type="boolean")
-    elif _share(texts, r"^(0\d+|\d{16,})$") > 0 and _share(texts, r"[.,]") == 0 and not _is_prose(texts):
+    elif not _is_prose(texts) and (reason := why_a_code(column, texts)):
         column.retype(type="category")
-        column.remarks.append("leading zeros or many digits make it a code, not an amount")
+        column.remarks.append(reason)
     elif not (_try_number(column, texts) or _try_datetime(column, texts) or _is_prose(texts)):
         column.retype(type="category")
 
@@ -135,43 +139,42 @@ def _text_type(column: Drafted) -> None:
 def _list_in_text(column: Drafted, texts: pa.Array) -> None:
     column.retype(type="items")
     lengths = pc.list_value_length(column.present).unique().to_pylist()
-    if _share(texts, "['\"]") == 0 and len(lengths) == 1 and 0 < lengths[0] <= MAX_VECTOR_SIZE:
+    if share(texts, "['\"]") == 0 and len(lengths) == 1 and 0 < lengths[0] <= MAX_VECTOR_SIZE:
         column.retype(type="vector", size=lengths[0])
 
 
 def _try_number(column: Drafted, texts: pa.Array) -> bool:
-    if not _may_be(column, texts, {"type": "number"}, least=0.5):
+    unit = find_unit(texts)
+    if not (_may_be(column, texts, {"type": "number", "unit": unit}) and try_number(column, texts, unit)):
         return False
-    bad = _unreadable(column, {"type": "number"})
-    others = pc.utf8_trim_whitespace(as_text(plain(column.raw.column(0))).filter(bad)).unique().to_pylist()
-    # A few words among many numbers, such as "unknown", stand for a missing number.
-    if 0 < len(others) <= 3 and len(texts.unique()) > 20 and not re.search(r"\d", "".join(others)):
-        column.retype(type="number", missing_values=sorted(others))
-        column.remarks.append(f"{listed(sorted(others))} taken to mean missing")
-    elif bad.sum() <= _MOST_UNREADABLE * len(texts) and len(texts.unique()) > 10 * len(others):
-        column.retype(type="number")
-    else:
-        return False
-    _refine_number(column, stored_whole=_share(texts, r"\d[.,]\d") == 0)
+    _refine_number(column, stored_whole=share(texts, r"\d[.,]\d") == 0 and not unit)
     return True
 
 
 def _try_datetime(column: Drafted, texts: pa.Array) -> bool:
-    if not _may_be(column, texts, {"type": "datetime"}, least=0.9):
+    if not _may_be(column, texts, {"type": "datetime"}):
         return False
     # Today's file shows the order of day and month; tomorrow's may not, so it is written down.
-    order = "" if column.reading.date_format else date_order(texts)
-    settings = {"type": "datetime", **({"format": order} if order else {})}
-    if _unreadable(column, settings).sum() > _MOST_UNREADABLE * len(texts):
+    order = (column.raw.field(0).metadata or {}).get(DATE_ORDER, b"").decode()
+    is_shown = order in (DAY_FIRST, MONTH_FIRST) and not column.reading.date_format
+    settings = {"type": "datetime", **({"format": order} if is_shown else {})}
+    odd = column.odd_cells(settings)
+    words = sorted({cell for cell in odd if not any(map(str.isdigit, cell))})
+    is_varied = len(texts.unique()) - len(set(odd)) > _MOST_WORDS
+    words = words if is_varied and len(words) <= _MOST_WORDS else []
+    if sum(cell not in words for cell in odd) > (0.5 if is_varied else MOST_UNREADABLE) * len(texts):
         return False
     column.retype(**settings)
+    _mark_missing(column, words, "no date")
     return True
 
 
-def _may_be(column: Drafted, texts: pa.Array, settings: dict[str, Any], least: float) -> bool:
-    """Whether enough cells are of a type under some settling of what is ambiguous, so that asking is worthwhile."""
-    trial = pa.table({"cells": texts.take(np.linspace(0, len(texts) - 1, min(len(texts), _TRIAL_ROWS)).astype(int))})
-    if _share(trial["cells"], r"\d") == 0:
+def _may_be(column: Drafted, texts: pa.Array, settings: dict[str, Any]) -> bool:
+    """Whether half the values are of a type under some settling of what is ambiguous, so that asking is worthwhile."""
+    spread = texts.take(np.linspace(0, len(texts) - 1, min(len(texts), _TRIAL_ROWS)).astype(int))
+    # "Not detected" or "ongoing" may fill most of a column that is otherwise numbers or dates.
+    trial = pa.table({"cells": spread.unique() if len(spread.unique()) > 2 * _MOST_WORDS else spread})
+    if share(trial["cells"], r"\d") == 0:
         return False
     formats = [column.reading.date_format] if column.reading.date_format else [DAY_FIRST, "%m/%d/%Y"]
     bad = np.ones(len(trial), bool)
@@ -179,21 +182,12 @@ def _may_be(column: Drafted, texts: pa.Array, settings: dict[str, Any], least: f
         reading = column.reading.model_copy(update={"decimal": column.reading.decimal or mark, "date_format": spelling})
         cells = trial if column.reading.date_format else _with_centuries(trial)
         bad &= conform(cells, {"cells": Column(**settings)}, reading).unreadable.get("cells", False)
-    return bad.mean() <= 1 - least
+    return bad.mean() <= 0.5
 
 
 def _with_centuries(trial: pa.Table) -> pa.Table:
     two_digit_year = r"^(\d\d?[-/. ](?:\d\d?|[A-Za-z]{3})[-/. ])(\d\d)\b"
     return pa.table({"cells": pc.replace_substring_regex(trial["cells"], two_digit_year, r"\120\2")})
-
-
-def _unreadable(column: Drafted, settings: dict[str, Any]) -> np.ndarray:
-    conformed = conform(column.raw, {column.name: Column(**settings)}, column.reading)
-    return conformed.unreadable.get(column.name, np.zeros(column.raw.num_rows, bool))
-
-
-def _share(texts: pa.Array, pattern: str) -> float:
-    return pc.mean(pc.match_substring_regex(texts, pattern)).as_py()
 
 
 def _is_prose(texts: pa.Array) -> bool:

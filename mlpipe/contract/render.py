@@ -6,7 +6,18 @@ from typing import Any
 from mlpipe.contract.draft import Draft
 from mlpipe.contract.target import TASKS
 
-_KEY_ORDER = ("type", "size", "format", "minimum", "maximum", "values", "missing_values", "required", "max_missing")
+_KEY_ORDER = (
+    "type",
+    "size",
+    "format",
+    "unit",
+    "minimum",
+    "maximum",
+    "values",
+    "missing_values",
+    "required",
+    "max_missing",
+)
 _PLAIN = re.compile(r"[^\W\d][\w./-]*( [\w./-]+)*")
 _RESERVED = {"true", "false", "null", "yes", "no", "on", "off", "y", "n"}
 _COLUMNS_GUIDE = """\
@@ -30,7 +41,7 @@ def render(draft: Draft, name: str, data: str) -> str:
 
 def decisions(draft: Draft) -> list[str]:
     """What was decided and why, one line each."""
-    lines = [*draft.notes]
+    lines = [*draft.notes, *_reading(draft)]
     lines += [
         _explained(f"{key}: {flow(value) if isinstance(value, dict) else value}", draft.reasons.get(key, ""))
         for key, value in draft.settings.items()
@@ -86,7 +97,7 @@ def _options(draft: Draft) -> list[str]:
 
 def _reading(draft: Draft) -> list[str]:
     given = draft.reading.model_dump(exclude_defaults=True)
-    return [_line("reading", given)] if given else []
+    return [_line("reading", given, "how the files are written")] if given else []
 
 
 def _columns(draft: Draft) -> list[str]:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from mlpipe.contract.infer import Drafted
+from mlpipe.contract.drafted import Drafted
+from mlpipe.data.cells import BLANKS
 from mlpipe.data.headers import folded
 from mlpipe.errors import InputError
 from mlpipe.limits import MAX_GROUP_VALUES
 
 _MOST_NUMBERED_GROUPS = 12
+_MOST_DATED_GROUPS = 60
 _AGE_CUTS = (18, 40, 65)
 _AGE_NAMES = (["age"], ["age", "years"], ["patient", "age"], ["customer", "age"], ["applicant", "age"])
 _GROUP_WORDS = {
@@ -28,6 +30,8 @@ def draft_group(column: Drafted) -> str | dict[str, Any]:
     if is_number and column.distinct > _MOST_NUMBERED_GROUPS and not _counts_rows(column, len(column.cells)):
         column.remarks.append("a group, audited in bands; not a feature unless you add feature: true")
         return {"column": column.name, "cuts": _cuts(column)}
+    if column.type == "datetime" and column.distinct <= _MOST_DATED_GROUPS:
+        column.retype(type="category")
     kind = {"text": "free text", "datetime": "dates", "vector": "lists", "items": "lists"}.get(column.type)
     if kind or column.distinct > min(MAX_GROUP_VALUES, max(_MOST_NUMBERED_GROUPS, len(column.present) / 2)):
         content = kind or f"{column.distinct:,} different values, like an id or free text"
@@ -36,7 +40,10 @@ def draft_group(column: Drafted) -> str | dict[str, Any]:
             "A group needs many rows for each value. Name a category such as sex or site, or a number such as age."
         )
     if is_number:
-        column.retype(type="category")
+        blanks = [cell for cell in column.conformed({"type": "category"}).table[0].unique().to_pylist() if cell]
+        markers = [*column.settings.get("missing_values", ()), *(cell for cell in blanks if cell.lower() in BLANKS)]
+        column.retype(type="category", **({"missing_values": markers} if markers else {}))
+        column.remarks.clear()
     column.remarks.append("a group; not a feature unless you add feature: true")
     if column.type == "category" and len(set(map(folded, column.present.unique().to_pylist()))) < column.distinct:
         commonest_last = [text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())]

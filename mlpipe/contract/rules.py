@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pyarrow.compute as pc
 
-from mlpipe.contract.infer import Drafted
+from mlpipe.contract.drafted import Drafted
 from mlpipe.data.categories import loose_text
 
 _MAX_MISSING = 0.3

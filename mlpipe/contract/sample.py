@@ -1,5 +1,6 @@
 """A bounded sample of the data to draft a contract from, spread over its files and row groups."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,17 +11,19 @@ import pyarrow as pa
 
 from mlpipe.contract.columns import Reading
 from mlpipe.data.cells import plain
-from mlpipe.data.dates import DATE_ORDER
 from mlpipe.data.files import DataFile
-from mlpipe.data.numbers import DECIMAL
-from mlpipe.data.read import Piece, data_files, plan_pieces, read_file, read_piece
+from mlpipe.data.headers import folded
+from mlpipe.data.layout import Layout
+from mlpipe.data.read import Batch, Piece, data_files, data_listing, plan_pieces, read_every_row, read_file
+from mlpipe.data.sheets import find_layout
+from mlpipe.data.stray_rows import EMPTY
 from mlpipe.data.write import align, merged_schema
 from mlpipe.errors import FileError, InputError
 
 Item = TypeVar("Item")
 
 _KEPT_ROWS, _KEPT_CELLS = 50_000, 2_000_000
-_READ_CELLS, _READ_CHARACTERS = 30_000_000, 60_000_000
+_READ_CELLS = 30_000_000
 _FIRST_ROWS = 500_000
 _MOST_FILES, _FEWEST_PIECES = 200, 6
 
@@ -34,6 +37,13 @@ class Sample:
     partition_keys: frozenset[str]
     skipped: list[str]
     """Why each unusable file was left out."""
+    has_faults: bool
+    """Whether a file could not be read."""
+    layouts: dict[DataFile, Layout]
+    strays: Counter[str]
+    """Rows that are not data, by reason."""
+    twice_named: list[str]
+    """Columns that are left out, as several have their name."""
 
     @property
     def is_whole(self) -> bool:
@@ -41,14 +51,26 @@ class Sample:
 
 
 def take_sample(location: str, reading: Reading) -> Sample:
-    files = data_files(location)
-    chosen, skipped = _spread(files, _MOST_FILES), list[str]()
-    pieces = [piece for file in chosen for piece in _pieces(file, reading, skipped)]
-    tables, rows = _read_some(pieces, reading, skipped) if pieces else ([], 0)
+    listing = data_listing(location)
+    chosen, faults, strays = _spread(listing.files, _MOST_FILES), list[str](), Counter[str]()
+    pieces = [piece for file in chosen for piece in _pieces(file, reading, faults)]
+    tables, rows = _read_some(pieces, reading, faults, strays) if pieces else ([], 0)
     if not tables:
-        raise InputError(skipped[0])
-    keys = frozenset(key for file in chosen for key, _ in file.partition)
-    return Sample(_joined(tables), round(rows * len(files) / len(chosen)), keys, skipped)
+        raise InputError(faults[0])
+    twice = sorted({name for table in tables for name, count in Counter(table.column_names).items() if count > 1})
+    gone = set(map(folded, twice))
+    tables = [own.select([n for n, name in enumerate(own.column_names) if folded(name) not in gone]) for own in tables]
+    texts = {piece.file for piece in pieces if piece.file.is_text and piece.rows}
+    return Sample(
+        table=_joined(tables),
+        rows=round(rows * len(listing.files) / len(chosen)),
+        partition_keys=frozenset(key for file in chosen for key, _ in file.partition),
+        skipped=[*faults, *(f"{name}: {reason}." for name, reason in listing.skipped.items())],
+        has_faults=bool(faults),
+        layouts={file: find_layout(file, reading) for file in texts},
+        strays=strays,
+        twice_named=twice,
+    )
 
 
 def first_rows(location: str, reading: Reading, names: list[str]) -> Iterator[pa.Table]:
@@ -80,31 +102,35 @@ def _pieces(file: DataFile, reading: Reading, skipped: list[str]) -> list[Piece]
         return []
 
 
-def _read_some(pieces: list[Piece], reading: Reading, skipped: list[str]) -> tuple[list[pa.Table], int]:
+def _read_some(
+    pieces: list[Piece], reading: Reading, skipped: list[str], strays: Counter[str]
+) -> tuple[list[pa.Table], int]:
     pieces = [piece for piece in pieces if piece.rows] or pieces
     total, width = sum(piece.rows for piece in pieces), max(1, *(piece.width for piece in pieces))
     chosen = _spread(pieces, max(_FEWEST_PIECES, _READ_CELLS * len(pieces) // max(1, total * width)))
-    most_rows, most_characters = _READ_CELLS // width // len(chosen), _READ_CHARACTERS // len(chosen)
+    most_rows = _READ_CELLS // width // len(chosen)
     kept = min(_KEPT_ROWS, max(1000, _KEPT_CELLS // width))
     share = min(1.0, kept / max(1, sum(min(piece.rows, most_rows) for piece in chosen)))
     random, tables = np.random.default_rng(0), []
     for piece in chosen:
         try:
-            found, rows = _read_start(read_piece(piece, reading, None, most_characters), most_rows, share, random)
+            found, rows = _read_start(read_every_row(piece, reading), most_rows, share, random, strays)
         except FileError as error:
             skipped.append(str(error))
             found, rows = [], 0
         tables += found
-        if not found or (piece.file.is_delimited and piece.file.size < most_characters and rows < most_rows):
+        if not found or rows < most_rows:
             total += rows - piece.rows
     return tables, total
 
 
 def _read_start(
-    batches: Iterator[pa.Table], most_rows: int, share: float, random: np.random.Generator
+    batches: Iterator[Batch], most_rows: int, share: float, random: np.random.Generator, strays: Counter[str]
 ) -> tuple[list[pa.Table], int]:
     tables, rows = [], 0
-    for table in batches:
+    for batch in batches:
+        table = batch.data
+        strays.update({reason: len(own) for reason, own in batch.strays.items() if reason != EMPTY})
         rows += table.num_rows
         columns = [plain(column) for column in table.columns]
         table = pa.Table.from_arrays(columns, schema=_retyped(table.schema, columns))
@@ -121,14 +147,11 @@ def _retyped(schema: pa.Schema, columns: list[pa.Array]) -> pa.Schema:
 def _joined(tables: list[pa.Table]) -> pa.Table:
     """One table, which keeps what the files showed about their spelling where they do not disagree."""
     schema = merged_schema(table.schema for table in tables)
-    habits: dict[tuple[str, bytes], set[bytes]] = {}
-    for field in (field for table in tables for field in table.schema if field.metadata):
-        for key in (DECIMAL, DATE_ORDER):
-            habits.setdefault((field.name, key), set()).add(field.metadata.get(key, b""))
-    fields = [
-        field.with_metadata({key: _agreed(habits.get((field.name, key), set())) for key in (DECIMAL, DATE_ORDER)})
-        for field in schema
-    ]
+    habits: dict[str, dict[bytes, set[bytes]]] = {name: {} for name in schema.names}
+    for field in (field for table in tables for field in table.schema if field.name in habits):
+        for key, habit in (field.metadata or {}).items():
+            habits[field.name].setdefault(key, set()).add(habit)
+    fields = [field.with_metadata({key: _agreed(own) for key, own in habits[field.name].items()}) for field in schema]
     return pa.concat_tables(align(table, pa.schema(fields)) for table in tables).combine_chunks()
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Column
-from mlpipe.contract.infer import Drafted
+from mlpipe.contract.drafted import Drafted
 from mlpipe.contract.task_sections import (
     Section,
     anomaly_section,
@@ -154,13 +154,14 @@ def _lacks(counts: Counter[str], positive: Scalar | None) -> bool:
 
 
 def _set_blanks_aside(target: Drafted, counts: Counter[str], spellings: dict[str, Scalar]) -> None:
-    """Beside yes and no, or beside numbers, NA is a missing label. Beside EU it may be North America."""
-    blanks = [key for key in counts if key in BLANKS - {"none", "-"}]
+    """NA is a missing label, but beside EU it may be North America. "None" and "-" are the names of classes too."""
+    blanks = [key for key in counts if key in BLANKS - {"none", "nil", "-", "--", "---"}]
     others = counts.keys() - blanks
     if not blanks:
         return
     markers = [str(spellings[key]) for key in blanks]
-    if all(_YES_LIKE.fullmatch(key) or _NO_LIKE.fullmatch(key) or key.isdigit() for key in others):
+    are_codes = all(re.fullmatch(r"[A-Z]{2,5}", str(spellings[key])) for key in others)
+    if blanks != ["na"] or not are_codes or all(_YES_LIKE.fullmatch(key) or _NO_LIKE.fullmatch(key) for key in others):
         target.retype(type="label", missing_values=markers)
         target.remarks.append(f"{listed(markers)} taken to mean no label")
         for key in blanks:

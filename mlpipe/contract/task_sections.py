@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mlpipe.algorithms.baskets import Baskets, baskets_of, gather, run_starts
 from mlpipe.contract.columns import Column
-from mlpipe.contract.infer import Drafted
+from mlpipe.contract.drafted import Drafted
 from mlpipe.contract.sections import AnomalySettings, AssociationSettings, ClusteringSettings
 from mlpipe.data.cast import conform
 from mlpipe.data.keys import hash_rows

@@ -1,7 +1,7 @@
 """The one cast: any table, to the columns and types of a contract."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.categories import CATEGORY, cast_category, category_text
-from mlpipe.data.cells import Cast, Source, all_unreadable, as_text, check_size, is_list, plain, without
+from mlpipe.data.cells import PERIOD, Cast, Source, all_unreadable, as_text, check_size, is_list, plain, without
 from mlpipe.data.dates import TIMESTAMP, cast_datetime
 from mlpipe.data.headers import match_headers
 from mlpipe.data.labels import cast_label
 from mlpipe.data.lists import ITEMS, cast_items, cast_vector
-from mlpipe.data.numbers import cast_boolean, cast_number
+from mlpipe.data.numbers import cast_boolean, cast_number, number_type
 
 __all__ = ["Conformed", "arrow_type", "category_text", "conform"]
 
@@ -28,17 +28,21 @@ class Conformed:
     absent: list[str]
     """Contract columns that the data lacks. They are null in the table."""
     extra: list[str]
+    bounded: list[str] = field(default_factory=list)
+    """Columns with a cell such as "> 89"."""
 
 
 def conform(table: pa.Table, columns: Mapping[str, Column], reading: Reading) -> Conformed:
     headers, schema = table.column_names, table.schema
     positions = match_headers(headers, columns)
-    arrays, unreadable = [], {}
+    arrays, unreadable, bounded = [], {}, []
     for name, column in columns.items():
         if name not in positions:
             arrays.append(pa.nulls(table.num_rows, arrow_type(column)))
             continue
-        array, bad = _cast(plain(table.column(positions[name])), Source(schema.field(positions[name]), column, reading))
+        source = Source(schema.field(positions[name]), column, reading)
+        array, bad = _cast(plain(table.column(positions[name])), source)
+        bounded += [name] if source.has_bounds else []
         arrays.append(array)
         if bad is not None and bad.any():
             unreadable[name] = bad
@@ -48,10 +52,13 @@ def conform(table: pa.Table, columns: Mapping[str, Column], reading: Reading) ->
         unreadable=unreadable,
         absent=[name for name in columns if name not in positions],
         extra=[header for position, header in enumerate(headers) if position not in used],
+        bounded=bounded,
     )
 
 
 def arrow_type(column: Column) -> pa.DataType:
+    if column.type == "integer":
+        return number_type(column)
     return pa.list_(pa.float32(), column.size) if column.type == "vector" else _CASTS[column.type][1]
 
 
@@ -60,6 +67,8 @@ def _cast(array: pa.Array, source: Source) -> Cast:
         return pa.nulls(len(array), arrow_type(source.column)), None
     if pa.types.is_nested(array.type) and not (is_list(array.type) and source.column.type in ("vector", "items")):
         return all_unreadable(array, arrow_type(source.column))
+    if source.column.type in ("number", "integer") and (frequency := source.habit(PERIOD)):
+        array = pa.array(array.to_pandas().dt.to_period(frequency).array.asi8, mask=np.asarray(array.is_null()))
     check_size(array, source.field.name)
     return _CASTS[source.column.type][0](array, source)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,22 @@ Cast = tuple[pa.Array, np.ndarray | None]
 UNREADABLE: Any = object()
 """What a parser of one cell returns for something that is not of its type."""
 
+EXPORTED_BLANKS = frozenset(
+    {"na", "n/a", "<na>", "nan", "null", "(null)", "<null>", "[null]", "\\n", ".", "(blank)"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "#n/d", "#wert!", "#valeur!"}
+)
+"""In lower case, what programs write for no value in a column of any type."""
 BLANKS = frozenset(
-    {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", "-", ".", "\u2013", "\u2014"}
+    EXPORTED_BLANKS
+    | {"", "-nan", "nat", "none", "nil", "n.a.", "?", "-", "--", "---", "..", "...", "\u2013", "\u2014"}
+    | {f".{letter}" for letter in f"{ascii_lowercase}_"}  # SAS and Stata
 )
 """In lower case, what means "missing" where a number, date or truth value is expected."""
+
+DECIMAL, DATE_ORDER, FIRM = b"mlpipe.decimal", b"mlpipe.date_order", b"mlpipe.firm"
+"""Keys of a field's metadata: how its file writes it, and whether so many cells show it that it beats a setting."""
+PERIOD = b"mlpipe.period"
+"""The frequency of the pandas periods that a field's dates stand for."""
 
 
 @dataclass(slots=True)
@@ -31,13 +44,15 @@ class Source:
     field: pa.Field
     column: Column
     reading: Reading
+    has_bounds: bool = False
+    """Set by the cast, once it has read a cell such as "> 89"."""
 
     @property
     def markers(self) -> tuple[str, ...]:
         return self.reading.missing_values + self.column.missing_values
 
     def habit(self, key: bytes) -> str:
-        """What the start of the file showed about its spelling, or nothing."""
+        """What the file showed about its spelling, or nothing."""
         return (self.field.metadata or {}).get(key, b"").decode()
 
     def is_blank(self, text: str) -> bool:
@@ -70,6 +85,33 @@ def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(array, pa.ExtensionArray):
         return _from_extension(array)
     return plain(array.dictionary_decode()) if isinstance(array, pa.DictionaryArray) else array
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """Arrow cannot yet filter, take or write as CSV the view types that Polars, DuckDB and delta-rs give."""
+    schema = pa.schema(field.with_type(_without_view(field.type)) for field in table.schema)
+    if schema == table.schema:
+        return table
+    columns = [
+        # Arrow's own cast of a list view can give wrong offsets.
+        pa.array(column.to_pylist(), field.type) if "list_view" in str(column.type) else column.cast(field.type)
+        for column, field in zip(table.columns, schema, strict=True)
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _without_view(kind: pa.DataType) -> pa.DataType:
+    if "_view" not in str(kind):
+        return kind
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_view(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_without_view(field.type)) for field in kind)
+    if pa.types.is_map(kind):
+        return pa.map_(_without_view(kind.key_type), _without_view(kind.item_type))
+    if is_list(kind):
+        return pa.list_(_without_view(kind.value_type))
+    return pa.string() if is_text(kind) else pa.binary() if is_bytes(kind) else kind
 
 
 def as_text(array: pa.Array) -> pa.Array:
@@ -118,7 +160,7 @@ def without(array: pa.Array, gone: np.ndarray) -> pa.Array:
 def _from_extension(array: pa.ExtensionArray) -> pa.Array:
     if array.type.extension_name == "arrow.uuid":
         return pa.array([cell and str(cell) for cell in array.to_pylist()], pa.string())
-    return plain(array.storage)
+    return array.storage.cast(pa.bool_()) if array.type.extension_name == "arrow.bool8" else plain(array.storage)
 
 
 def _bytes_text(cell: bytes) -> str:

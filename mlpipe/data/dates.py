@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from mlpipe.data.cells import UNREADABLE, Cast, Source, as_text, is_number, parse_each
+from mlpipe.data.cells import DATE_ORDER, FIRM, UNREADABLE, Cast, Source, as_text, is_number, parse_each, without
 from mlpipe.errors import FileError
 
-DATE_ORDER = b"mlpipe.date_order"
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 TIMESTAMP = pa.timestamp("us")
 
@@ -23,9 +22,21 @@ _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T,]+(.+))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?:[ T,]+(.+))?")
 _CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([AP]M)?\s*(?:UTC|GMT|Z|([+-]\d\d(?::?\d\d)?))?", re.I)
 _MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
+_NO_DATE = re.compile(r"(?i)(0000[-/.]?00[-/.]?00|00[-/.]00[-/.]0000)([ T][0:.]+)?|[+-]?infinity")
+_MONTH_OR_QUARTER = re.compile(r"((?:19|20)\d\d)(?:-(0[1-9]|1[0-2])|-?Q([1-4]))")
 
 
 def cast_datetime(array: pa.Array, source: Source) -> Cast:
+    """A day listed under `missing_values`, such as 9999-12-31, is missing however it is stored or spelled."""
+    moments, bad = _moments(array, source)
+    if days := [mark for mark in source.markers if re.fullmatch(r"\d{4}-\d\d-\d\d", mark)]:
+        with suppress(ValueError):
+            listed = np.array(days, "M8[D]")
+            moments = without(moments, np.isin(moments.to_numpy(zero_copy_only=False).astype("M8[D]"), listed))
+    return moments, bad
+
+
+def _moments(array: pa.Array, source: Source) -> Cast:
     if pa.types.is_timestamp(array.type):
         return _from_counts(array, array.type.unit)
     if pa.types.is_date(array.type):
@@ -33,20 +44,12 @@ def cast_datetime(array: pa.Array, source: Source) -> Cast:
     if is_number(array.type):
         array = array.cast(pa.float64(), safe=False)
     array = as_text(array)
-    if not (source.column.format or source.reading.date_format or source.markers):
+    if source.markers:
+        array = without(array, np.asarray(pc.is_in(array, pa.array(source.markers))))
+    if not (source.column.format or source.reading.date_format):
         with suppress(pa.ArrowInvalid):
             return _from_counts(array.cast(TIMESTAMP), "us")
     return parse_each(array, source, lambda text: _parse(text, source), TIMESTAMP)
-
-
-def date_order(cells: pa.Array | pa.ChunkedArray) -> str:
-    """DAY_FIRST or MONTH_FIRST if dates such as 25/03/2024 show one order and none shows the other; else ""."""
-    over_12, any_part = r"(1[3-9]|2\d|3[01])", r"\d\d?"
-    day_first, month_first = (
-        pc.any(pc.match_substring_regex(cells, rf"^\s*{first}[-/.]{second}[-/.]\d{{4}}")).as_py()
-        for first, second in ((over_12, any_part), (any_part, over_12))
-    )
-    return "" if bool(day_first) == bool(month_first) else DAY_FIRST if day_first else MONTH_FIRST
 
 
 def _from_counts(array: pa.Array, unit: str) -> Cast:
@@ -63,6 +66,8 @@ def _from_counts(array: pa.Array, unit: str) -> Cast:
 
 
 def _parse(text: str, source: Source) -> Any:
+    if _NO_DATE.fullmatch(text):
+        return None
     try:
         moment = _moment(text, source)
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
@@ -72,6 +77,9 @@ def _parse(text: str, source: Source) -> Any:
 
 def _moment(text: str, source: Source) -> datetime:
     given = source.column.format or source.reading.date_format
+    if given and source.habit(FIRM) and given[:2] in ("%d", "%m") and source.habit(DATE_ORDER)[:2] in ("%d", "%m"):
+        # A file that plainly puts its days and months the other way round is read its own way.
+        given = given if given[:2] == source.habit(DATE_ORDER)[:2] else None
     if given:
         with suppress(ValueError):
             return datetime.strptime(text, given)
@@ -82,7 +90,9 @@ def _moment(text: str, source: Source) -> datetime:
             return datetime.fromisoformat(text)
     if match := _YEAR_FIRST.fullmatch(text):
         return _assemble(int(match[1]), int(match[2]), int(match[3]), match[4])
-    return _with_month_name(text, source)
+    if match := _MONTH_OR_QUARTER.fullmatch(text):
+        return datetime(int(match[1]), int(match[2] or 3 * int(match[3]) - 2), 1)
+    return _with_month_name(re.sub(r"(?<=[A-Za-z]\d{4}):", " ", text), source)  # SAS writes 04MAR2024:10:00:00
 
 
 def _year_last(match: re.Match[str], given: str | None, source: Source) -> datetime:
@@ -100,6 +110,9 @@ def _year_last(match: re.Match[str], given: str | None, source: Source) -> datet
 
 def _shown_day_first(first: int, second: int, separator: str, source: Source) -> bool:
     habit = source.habit(DATE_ORDER)
+    if habit == "?" and first != second and max(first, second) <= 12:
+        raise _ambiguous(source, "25/03/2024 in some rows and 03/25/2024 in others", DAY_FIRST, MONTH_FIRST)
+    habit = habit.strip("?")
     if max(first, second) > 12 or first == second:
         if habit and min(first, second) <= 12 < max(first, second) <= 31 and (habit == DAY_FIRST) != (first > 12):
             raise _ambiguous(source, "25/03/2024 in some rows and 03/25/2024 in others", DAY_FIRST, MONTH_FIRST)

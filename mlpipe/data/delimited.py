@@ -1,112 +1,147 @@
-"""Read one CSV or TSV file as a table with a header. Cells stay text until they are cast."""
+"""Split a CSV or TSV file into cells of text, one block of whole rows at a time."""
 
+import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import reduce
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from itertools import zip_longest
+from lzma import LZMAError
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+from zlib import error as ZlibError
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from fsspec.utils import infer_compression
+import pyarrow.csv
 
 from mlpipe.contract.columns import Reading
-from mlpipe.data.csv_rows import HEAD_CHARACTERS, Dialect, read_rows, sniff, text_copy
-from mlpipe.data.dates import DATE_ORDER, date_order
-from mlpipe.data.files import DataFile
-from mlpipe.data.numbers import DECIMAL, decimal_habit
+from mlpipe.data.files import DataFile, filesystem
+from mlpipe.data.layout import Dialect, Layout, Rows, text_layout
 from mlpipe.errors import FileError
+from mlpipe.limits import MAX_LINE_BYTES
 
-_USUAL_PACKING = 4
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the start of a file shows. It holds for the whole file, so reading does not depend on batches."""
-
-    dialect: Dialect
-    first_row: int
-    """How many rows with content come before the data: any title, and the header."""
-    schema: pa.Schema
-    """Each field's metadata tells the cast how this file writes numbers and dates."""
-    rows: int
-    """An estimate, unless the file is small."""
+HEAD_CHARACTERS, BLOCK_CHARACTERS = 250_000, 32_000_000
 
 
-def find_layout(file: DataFile, reading: Reading) -> Layout:
-    with text_copy(file, reading, HEAD_CHARACTERS) as path:
-        dialect = sniff(path, reading.delimiter)
-        head = pa.concat_tables(_filled_rows(path, dialect, 100_000))
-        size = path.stat().st_size
-    if not head.num_rows:
-        return Layout(dialect, 0, pa.schema([]), 0)
-    header = _header_row(head, reading)
-    cells = [(column[header].as_py() or "") for column in head.columns]
-    while not cells[-1].strip():
-        cells.pop()
-    body = head.slice(header + 1).columns[: len(cells)]
-    decimal = decimal_habit(
-        pa.chunked_array([chunk for c in body for chunk in c.chunks], pa.string()), dialect.delimiter
-    )
-    fields = [
-        pa.field(
-            cell.strip() or f"unnamed_{index + 1}",
-            pa.string(),
-            metadata={DECIMAL: decimal, DATE_ORDER: date_order(column)},
-        )
-        for index, (cell, column) in enumerate(zip(cells, body, strict=True))
-    ]
-    unpacked = file.size * (_USUAL_PACKING if infer_compression(file.name.lower()) else 1)
-    rows = head.num_rows if size < HEAD_CHARACTERS else round(head.num_rows * max(1, unpacked / size))
-    return Layout(dialect, header + 1, pa.schema(fields), rows - header - 1)
+@contextmanager
+def open_text(file: DataFile, reading: Reading) -> Iterator[IO[str]]:
+    fs, path = filesystem(file.url)
+    with ExitStack() as stack:
+        try:
+            is_zip = file.compression == "zip"
+            stream = stack.enter_context(fs.open(path, "rb", compression=None if is_zip else file.compression))
+            encoding = "utf-8-sig" if reading.encoding == "utf-8" else reading.encoding
+            yield stack.enter_context(io.TextIOWrapper(_only_member(stream) if is_zip else stream, encoding))
+        except UnicodeError:
+            raise FileError(
+                f"it is not {reading.encoding} text. Save it as CSV in UTF-8, or name its encoding, such as "
+                "`reading: {encoding: cp1252}` (or utf-16). If it is Parquet, end its name in .parquet."
+            ) from None
+        except (EOFError, ZlibError, LZMAError, BadZipFile, OSError) as error:
+            if not file.compression or getattr(error, "errno", None) or isinstance(error, PermissionError):
+                raise
+            raise FileError(f"it is not a whole {file.compression} file. Copy it again, or fix its name.") from None
 
 
-def read_delimited(
-    file: DataFile, reading: Reading, layout: Layout, batch_rows: int, most_characters: int | None = None
-) -> Iterator[pa.Table]:
-    named, row = len(layout.schema), -layout.first_row
-    with text_copy(file, reading, most_characters) as path:
-        for table in _filled_rows(path, layout.dialect, batch_rows):
-            table, row = table.slice(min(max(0, -row), table.num_rows)), row + table.num_rows
-            beyond = np.flatnonzero(_filled(table.columns[named:], table.num_rows))
-            if len(beyond):
-                raise FileError(
-                    f"row {row - table.num_rows + beyond[0] + 1:,} has more cells than the header's {named}. "
-                    f"Put quotes around cells that hold {layout.dialect.delimiter!r}, name every column, "
-                    "or set delimiter or header_row under `reading:`."
-                )
-            yield pa.Table.from_arrays(table.columns[:named], schema=layout.schema)
+def _only_member(stream: IO[bytes]) -> IO[bytes]:
+    archive = ZipFile(stream)
+    members = [own for own in archive.infolist() if not own.is_dir() and not own.filename.startswith("__MACOSX/")]
+    if len(members) != 1 or members[0].flag_bits & 1:
+        raise FileError(f"it must hold one file, with no password, and holds {len(members)}. Unpack it.")
+    return archive.open(members[0])
 
 
-def _filled_rows(copy: Path, dialect: Dialect, batch_rows: int) -> Iterator[pa.Table]:
-    for table in read_rows(copy, dialect, batch_rows):
-        filled = _filled(table.columns, table.num_rows)
-        yield table if filled.all() else table.filter(filled)
-
-
-def _filled(columns: list[pa.Array], rows: int) -> np.ndarray:
-    """Which rows have something in any of these columns."""
-    filled = np.zeros(rows, bool)
-    for column in columns:
-        if filled.all():
-            break
-        filled |= np.asarray(pc.fill_null(pc.invert(pc.utf8_is_space(column)), False))
-    return filled
-
-
-def _header_row(head: pa.Table, reading: Reading) -> int:
-    """The first row that reaches more than halfway across the table; what is above it is a title."""
-    if reading.header_row:
-        if reading.header_row > head.num_rows:
-            raise FileError(f"it has no row {reading.header_row} to take as the header. Correct reading.header_row.")
-        return reading.header_row - 1
-    ends = (_filled([column], head.num_rows) * (index + 1) for index, column in enumerate(head.columns))
-    reach = reduce(np.maximum, ends)
-    header = int(np.argmax(reach > np.quantile(reach, 0.5, method="higher") / 2))
-    if header and all(re.fullmatch(r"[-+\d.,;]*", column[header].as_py() or "") for column in head.columns):
+def read_layout(text: IO[str], reading: Reading) -> Layout:
+    """Leaves the text at its first row of data."""
+    head = text.read(HEAD_CHARACTERS) + _line(text)
+    if "\0" in head[:1000]:
         raise FileError(
-            "its first row is shorter than the rows of numbers below it. Name every column, "
-            "or set delimiter or header_row under `reading:`."
+            "it holds NUL characters, which text does not. Save it as CSV in UTF-8, or if it is UTF-16, "
+            "say so with `reading: {encoding: utf-16-le}`."
         )
-    return header
+    layout = text_layout(head, reading)
+    text.seek(0)
+    for _ in range(layout.skipped_rows):
+        read_block(text, layout.dialect, 0)
+    return layout
+
+
+def read_block(text: IO[str], dialect: Dialect, characters: int) -> str:
+    """About so many characters, and on to the end of a row: the end of a line outside quotes."""
+    lines = [text.read(characters) + _line(text)]
+    is_open, size = _ends_in_quotes(lines[0], dialect), 0
+    while is_open:
+        lines.append(_line(text))
+        size += len(lines[-1])
+        if not lines[-1] or size > MAX_LINE_BYTES:
+            raise FileError("a quote is opened and never closed, or the file is cut short. Export it again.")
+        is_open = '"' not in lines[-1] or _ends_in_quotes('"' + lines[-1], dialect)
+    return "".join(lines)
+
+
+def _line(text: IO[str]) -> str:
+    line = text.readline(MAX_LINE_BYTES)
+    if len(line) == MAX_LINE_BYTES:
+        raise FileError(f"a line is over the limit of {MAX_LINE_BYTES:,} bytes. Shorten its cells.")
+    return line
+
+
+def _ends_in_quotes(block: str, dialect: Dialect) -> bool:
+    """Arrow would take all that follows an open quote as one cell, without a word."""
+    if not dialect.quote or '"' not in block:
+        return False
+    end = f"\\x{{{ord(dialect.delimiter):x}}}\\n"
+    inside = r'(?:[^"\\]|\\.|"")*' if dialect.escape else r'(?:[^"]|"")*'
+    cell = f'(?:"{inside}")?(?:[^"{end}][^{end}]*)?'
+    return pc.match_substring_regex(pa.scalar(block), f'(?s)^(?:{cell}[{end}])*"{inside}$').as_py()
+
+
+def split_block(block: str, layout: Layout) -> pa.Table:
+    """Every row but blank lines, with at least `layout.width` cells. An empty or absent cell is null."""
+    dialect, names = layout.dialect, [str(place) for place in range(layout.width)]
+    uneven: dict[int, str] = {}
+
+    def keep(row: Any) -> str:
+        uneven[row.number - 1] = row.text
+        return "skip"
+
+    data = block.encode()
+    if not data.strip(b"\n"):
+        return table_of([], layout.width)
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char=dialect.quote or False,
+            escape_char=dialect.escape or False,
+            newlines_in_values=True,
+            ignore_empty_lines=layout.width > 1,
+            invalid_row_handler=keep,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False
+        ),
+    )
+    if uneven:  # Arrow reads only rows of one length, so the others are put back in their places.
+        written = {place: text for place, text in uneven.items() if text.strip()}
+        even = np.delete(np.arange(len(table) + len(uneven)), list(uneven))
+        others = table_of(dialect.split("\n".join(written.values())), layout.width)
+        table = pa.concat_tables([table, others], promote_options="default")
+        table = table.take(np.argsort(np.append(even, list(written))))
+    return _as_before_defusing(table) if "'" in block and re.search(r"'[=+\-@\s]", block) else table
+
+
+def table_of(rows: Rows, width: int) -> pa.Table:
+    """Cells beyond `width` are joined in one more column."""
+    rows = [row if len(row) <= width else [*row[:width], "".join(row[width:])] for row in rows]
+    columns = list(zip_longest(*rows))
+    columns += [(None,) * len(rows)] * (width - len(columns))
+    return pa.table({str(n): pa.array([cell or None for cell in own], pa.string()) for n, own in enumerate(columns)})
+
+
+def _as_before_defusing(table: pa.Table) -> pa.Table:
+    """Without the apostrophe that `write` and spreadsheets put before text that looks like a formula."""
+    columns = [pc.replace_substring_regex(column, r"^'(\s*[=+\-@]|\t)", r"\1") for column in table.columns]
+    return pa.table(columns, table.column_names)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from mlpipe.data.cells import without_views
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -21,7 +23,9 @@ def table_from_frame(frame: "pd.DataFrame") -> pa.Table:
         if name is not None and str(name) not in names:
             names.append(str(name))
             arrays.append(_array(frame.index.get_level_values(level)))
-    return pa.Table.from_arrays(arrays, names) if arrays else pa.table({"": pa.nulls(len(frame))}).select([])
+    if not arrays:
+        return pa.table({"": pa.nulls(len(frame))}).select([])
+    return without_views(pa.Table.from_arrays(arrays, names))
 
 
 def _array(column: "pd.Series | pd.Index") -> pa.Array:

@@ -42,8 +42,25 @@ def match_headers(headers: Sequence[str], wanted: Iterable[str]) -> dict[str, in
 def select_headers(headers: Sequence[str], wanted: Iterable[str] | None) -> list[str]:
     """The headers to read, in the file's order; all of them if `wanted` is None."""
     check_width(len(headers))
-    positions = match_headers(headers, headers if wanted is None else wanted)
-    return [headers[position] for position in sorted(positions.values())]
+    if wanted is None:
+        return list(headers)
+    return [headers[position] for position in sorted(match_headers(headers, wanted).values())]
+
+
+def numbered(headers: Sequence[str]) -> list[str]:
+    """No name twice.
+
+    >>> numbered(["a", "a", "a_2"])
+    ['a', 'a_3', 'a_2']
+    """
+    taken, names = set(headers), dict[str, None]()
+    for header in headers:
+        name, number = header, 1
+        while name in names or (number > 1 and name in taken):
+            number += 1
+            name = f"{header}_{number}"
+        names[name] = None
+    return list(names)
 
 
 def check_width(columns: int) -> None:

@@ -15,16 +15,18 @@ import pyarrow as pa
 from mlpipe import stored
 from mlpipe.contract.model import Contract
 from mlpipe.data.cast import Conformed, conform
+from mlpipe.data.cells import without
 from mlpipe.data.files import list_files
 from mlpipe.data.headers import match_headers
 from mlpipe.data.keys import KeyColumns, with_keys
 from mlpipe.data.labels import label_spellings
 from mlpipe.data.parts import write_part
 from mlpipe.data.quarantine import write_bad_rows
-from mlpipe.data.read import Piece, column_names, naming, read_piece, rows_a_piece
+from mlpipe.data.read import Batch, Piece, column_names, naming, read_every_row, rows_a_piece
 from mlpipe.data.row_rules import broken_rules, unchecked_rows
 from mlpipe.data.rules import NO_LABEL, compile_rules
 from mlpipe.data.segments import Segment
+from mlpipe.data.stray_rows import EMPTY, Strays, is_stray
 from mlpipe.errors import FileError, InputError
 from mlpipe.fairness.groups import group_labels
 from mlpipe.limits import MAX_CLASSES, MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
@@ -47,6 +49,7 @@ class _Chunk:
     segment: Segment
     raw: pa.Table
     conformed: Conformed
+    strays: Strays
 
 
 def ingest(
@@ -89,7 +92,8 @@ def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
     used = set(match_headers(headers, columns).values())
     extra = [header for place, header in enumerate(headers) if place not in used]
     first_row = job.piece.first_row
-    for raw in read_piece(job.piece, reading, columns):
+    for batch in map(_without_empty_rows, read_every_row(job.piece, reading, columns)):
+        raw = _with_strays_blank(batch)
         with naming(file):
             conformed = conform(raw, columns, reading)
             _check_groups(contract, conformed.table)
@@ -102,9 +106,26 @@ def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
                 )
         segment = Segment(job.key, job.piece.index, job.pieces, first_row, len(raw), conformed.absent, extra, spellings)
         first_row += len(raw)
-        yield _Chunk(segment, raw, conformed)
+        segment.bounded = conformed.bounded
+        yield _Chunk(segment, batch.table, conformed, batch.strays)
     if not _is_unchanged(job):
         raise FileError(CHANGED)
+
+
+def _without_empty_rows(batch: Batch) -> Batch:
+    if EMPTY not in batch.strays:
+        return batch
+    empty = batch.strays[EMPTY]
+    others = {why: rows - np.searchsorted(empty, rows) for why, rows in batch.strays.items() if why != EMPTY}
+    return Batch(Batch(batch.table, {EMPTY: empty}).data, others)
+
+
+def _with_strays_blank(batch: Batch) -> pa.Table:
+    """So that a repeated header or a total adds no class and no group."""
+    if not (batch.strays and batch.table.num_columns):
+        return batch.table
+    gone = is_stray(batch.strays, len(batch.table))
+    return pa.Table.from_arrays([without(column, gone) for column in batch.table.columns], schema=batch.table.schema)
 
 
 def _check_groups(contract: Contract, table: pa.Table) -> None:
@@ -127,6 +148,8 @@ def groups_of(table: pa.Table, contract: Contract) -> pd.DataFrame:
 
 
 def _is_unchanged(job: Job) -> bool:
+    if job.piece.file.version is not None:
+        return True
     try:
         return [file.signature for file in list_files(job.piece.file.url)] == [job.piece.file.signature]
     except InputError:
@@ -139,12 +162,15 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
     owners, starts = np.repeat(np.arange(len(chunks)), sizes), np.cumsum([0, *sizes])
     rules = [rule for rule in compile_rules(contract) if rule.scope != "whole"]
     broken = broken_rules(contract, rules, table, [chunk.conformed for chunk in chunks], starts)
+    strays = _strays(chunks, starts)
+    stray = is_stray(strays, len(table))
+    broken = {name: rows[~stray[rows]] for name, rows in broken.items()} | strays
     shares = {rule.name for rule in rules if rule.scope == "share"}
     faults = {name: rows for name, rows in broken.items() if name not in shares}
     bad, lost = np.zeros(len(table), bool), np.zeros(len(table), bool)
     for name, rows in faults.items():
         lost[rows] = True
-        bad[rows] |= name != NO_LABEL
+        bad[rows] |= name != NO_LABEL and name not in strays
 
     table, repeats = with_keys(contract, key_columns, table, owners)
     write_part(Storage(f"{stem.url}.arrow"), table, np.flatnonzero(~lost))
@@ -167,10 +193,19 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
         segment.accepted, segment.bad, segment.twins = (counts[name][place] for name in ("accepted", "bad", "twins"))
         segment.broken = {name: count[place] for name, count in by_rule.items() if count[place]}
         segment.unchecked = {name: count[place] for name, count in skipped.items()}
-        segment.groups = {column: _group_counts(groups[column].array[own], lost[own]) for column in groups}
+        data = ~stray[own] if strays else slice(None)
+        segment.groups = {column: _group_counts(groups[column].array[own][data], lost[own][data]) for column in groups}
         by_label = {} if labels is None else _group_counts(labels[own], lost[own])
         segment.labels = {key: read - gone for key, (read, gone) in by_label.items() if key and read > gone}
     return [chunk.segment for chunk in chunks]
+
+
+def _strays(chunks: list[_Chunk], starts: np.ndarray) -> Strays:
+    found: dict[str, list[np.ndarray]] = {}
+    for chunk, start in zip(chunks, starts, strict=False):
+        for reason, rows in chunk.strays.items():
+            found.setdefault(reason, []).append(start + rows)
+    return {reason: np.concatenate(rows) for reason, rows in found.items()}
 
 
 def _group_counts(labels: Any, lost: np.ndarray) -> dict[str | None, list[int]]:

@@ -2,16 +2,17 @@
 
 import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlpipe.data.cells import UNREADABLE, Cast, Source, as_text, is_number, parse_each
+from mlpipe.contract.columns import Column
+from mlpipe.data.cells import DECIMAL, FIRM, UNREADABLE, Cast, Source, as_text, is_number, parse_each
 from mlpipe.errors import FileError
 
-DECIMAL = b"mlpipe.decimal"
 TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0"), False),
@@ -19,31 +20,79 @@ TRUTHS = {
 
 _FLOAT = pa.float64()
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_SPELLINGS = {
+SPELLINGS = {
     ".": r"^[+-]?(\d+|[1-9]\d{0,2}([, ']\d{2,3})*[, ']\d{3})?(\.\d*)?([eE][+-]?\d+)?$",
     ",": r"^[+-]?(\d+|[1-9]\d{0,2}([. ']\d{3})+)?(,\d*)?([eE][+-]?\d+)?$",
 }
-_PATTERNS = {mark: re.compile(spelling, re.ASCII) for mark, spelling in _SPELLINGS.items()}
+_PATTERNS = {mark: re.compile(spelling, re.ASCII) for mark, spelling in SPELLINGS.items()}
 _TYPOGRAPHY = str.maketrans(
     {"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
     | {chr(ord(mark) + 0xFEE0): mark for mark in "0123456789+-.,"}  # full-width forms
 )
-_CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
+_CURRENCY = re.compile(r"^([+-]?) ?[$£¥\u20a0-\u20bf] ?| ?[$£¥\u20a0-\u20bf]$")
+_BOUND = re.compile(
+    r"(?i)(?:(?P<below><(?!=)|under|below|less than)|(?P<above>>(?!=)|over|above|more than|greater than)"
+    r"|<=|>=|=<|=>|[≤≥⩽⩾≦≧]) *(?P<number>.+)|(?P<first>.*\d) *(?:\+|(?:or|and) (?:more|over|older|above|less|under))"
+)
+_MARKED_NUMBER = re.compile(r"(?i)-?\d+(\.\d+)?|[+-]?inf(inity)?")
+_FEWEST_FRACTIONS = 20
 
 
 def cast_number(array: pa.Array, source: Source) -> Cast:
-    array, bad = _floats(array, source)
+    floats, bad = _checked_floats(array, source)
+    kind = number_type(source.column)
+    return floats if kind == _FLOAT else _exact(array, floats, kind), bad
+
+
+def number_type(column: Column) -> pa.DataType:
+    """Models learn from floats, which hold 53 bits. Integers that must tell rows apart keep all 64."""
+    if column.type != "integer" or not column.unique:
+        return _FLOAT
+    return pa.uint64() if column.minimum is not None and column.minimum >= 0 else pa.int64()
+
+
+def _exact(cells: pa.Array, floats: pa.Array, kind: pa.DataType) -> pa.Array:
+    """An unsigned integer past 2**63 keeps its bits in a signed one."""
+    values = floats.to_numpy(zero_copy_only=False)
+    gaps = np.isnan(values)
+    if pa.types.is_integer(cells.type):
+        exact = cells.fill_null(0).to_numpy().astype(np.int64)
+    else:
+        long = np.abs(values) >= 2**53
+        exact = np.where(gaps | long, 0, values).astype(np.int64)
+        for row, text in zip(np.flatnonzero(long), as_text(cells.filter(long)).to_pylist(), strict=True):
+            whole = int(Decimal(text)) if re.fullmatch(r" *-?\d+(\.0*)? *", text) else int(values[row])
+            exact[row] = (whole + 2**63) % 2**64 - 2**63
+    return pa.array(exact, mask=gaps).view(kind)
+
+
+def _checked_floats(cells: pa.Array, source: Source) -> Cast:
+    array, bad = _floats(cells, source)
     values = array.to_numpy(zero_copy_only=False)
+    if source.column.unit == "%":
+        _refuse_fractions(cells, values, source)
     markers = source.markers
-    whole = source.column.type == "integer"
     fine = np.isfinite(values)
-    if whole:
+    if source.column.type == "integer":
         fine &= values == np.floor(values)
+    if number_type(source.column) == pa.uint64():
+        fine &= values >= 0
     if not markers and np.count_nonzero(fine) == len(array) - array.null_count:
         return array, bad
-    missing = np.isnan(values) | np.isin(values, [float(m) for m in markers if re.fullmatch(r"-?\d+(\.\d+)?", m)])
+    missing = np.isnan(values) | np.isin(values, [float(mark) for mark in markers if _MARKED_NUMBER.fullmatch(mark)])
     wrong = ~fine & ~missing
     return pa.array(values, mask=missing | wrong), wrong if bad is None else wrong | bad
+
+
+def _refuse_fractions(cells: pa.Array, values: np.ndarray, source: Source) -> None:
+    """A spreadsheet shows 12% and stores 0.12."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    are_small = len(sizes) >= _FEWEST_FRACTIONS and sizes.max() <= 1 and (source.column.maximum or 0) >= 20
+    if are_small and not pc.any(pc.match_substring(as_text(cells), "%")).as_py():
+        raise FileError(
+            f"column {source.field.name!r} is in percent, yet holds only fractions, such as 0.12 for 12%. "
+            "Save it with its % signs, or multiply it by 100."
+        )
 
 
 def cast_boolean(array: pa.Array, source: Source) -> Cast:
@@ -52,19 +101,6 @@ def cast_boolean(array: pa.Array, source: Source) -> Cast:
     if is_number(array.type):
         array = array.cast(_FLOAT, safe=False)
     return parse_each(array, source, lambda text: TRUTHS.get(text.lower(), UNREADABLE), pa.bool_())
-
-
-def decimal_habit(cells: pa.ChunkedArray, delimiter: str) -> str:
-    """The decimal mark that a text file's unambiguous numbers show: "." or ",", "?" for doubt, or "" for no sign."""
-    cells = pc.utf8_trim(cells, " $€£¥")
-    cells = cells.filter(pc.match_substring_regex(cells, r"^[+-]?\d[\d.,]*$"))
-    point, comma = (pc.match_substring_regex(cells, _SPELLINGS[mark]) for mark in ".,")
-    by_point, by_comma = pc.any(pc.and_not(point, comma)).as_py(), pc.any(pc.and_not(comma, point)).as_py()
-    if by_point:
-        return "" if by_comma or delimiter == ";" else "."
-    if by_comma:
-        return "?" if delimiter == "," else ","
-    return "?" if delimiter == ";" else ""
 
 
 def _floats(array: pa.Array, source: Source) -> Cast:
@@ -79,37 +115,62 @@ def _floats(array: pa.Array, source: Source) -> Cast:
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         return pc.divide(array.cast(pa.int64()).cast(_FLOAT, safe=False), float(per_second)), None
     array = as_text(array)
-    mark = source.reading.decimal or source.habit(DECIMAL) or "."
+    mark = _settled_mark(source) or source.habit(DECIMAL) or "."
     if mark == ".":
         with suppress(pa.ArrowInvalid):
             return array.cast(_FLOAT), None
+    if unit := source.column.unit:
+        array = pc.replace_substring_regex(array, rf"(?i)\pZ*\Q{unit}\E\pZ*", "", max_replacements=1)
     # Arrow reads the plain numbers, so that a few odd cells do not slow a whole column down.
     simple = pc.match_substring_regex(array, r"^-?\d+$" if mark == "?" else rf"^-?\d+([{mark}]\d+)?$")
     odd, bad = parse_each(pc.if_else(simple, None, array), source, lambda text: _parse(text, source), _FLOAT)
     return pc.coalesce(pc.replace_substring(pc.if_else(simple, array, None), ",", ".").cast(_FLOAT), odd), bad
 
 
+def _settled_mark(source: Source) -> str | None:
+    """A file that plainly writes its numbers another way than the contract says is read its own way."""
+    shown = source.habit(FIRM) and source.habit(DECIMAL)
+    if shown and source.reading.decimal not in (None, shown):
+        return None if shown == "?" else shown
+    return source.reading.decimal
+
+
 def _parse(text: str, source: Source) -> Any:
-    if not text.isascii() or "$" in text:
-        text = _CURRENCY.sub(r"\1", text.translate(_TYPOGRAPHY))
-    if text[:1] == "(" and text[-1:] == ")":
-        text = "-" + text[1:-1]
     if text.lower() in ("true", "false"):
         return float(TRUTHS[text.lower()])
-    for mark in source.reading.decimal or _possible_marks(text, source):
-        if _PATTERNS[mark].match(text):
-            with suppress(ValueError):
-                return float(re.sub("[, ']" if mark == "." else "[. ']", "", text).replace(",", "."))
-    return UNREADABLE
+    if re.fullmatch(r"(?i)[+-]?inf(inity)?", text):
+        return float(text)
+    text = text if text.isascii() else text.translate(_TYPOGRAPHY)
+    bound = _BOUND.fullmatch(text)
+    number = _number(bound["number"] or bound["first"] if bound else text, source)
+    if number is None:
+        return UNREADABLE
+    if bound:
+        # The nearest number beyond the bound that has as many decimals: "> 89" is 90, and "<1.8" is 1.7.
+        step = Decimal(1).scaleb(int(number.as_tuple().exponent))
+        number += step * (bool(bound["above"]) - bool(bound["below"]))
+        source.has_bounds = True
+    return float(number)
+
+
+def _number(text: str, source: Source) -> Decimal | None:
+    text = _CURRENCY.sub(r"\1", text)
+    if text[:1] == "(" and text[-1:] == ")":
+        text = "-" + _CURRENCY.sub(r"\1", text[1:-1])
+    for mark in _settled_mark(source) or _possible_marks(text, source):
+        if _PATTERNS[mark].match(text) and not re.search(r"[eE][+-]?\d{5}", text):
+            with suppress(ArithmeticError):
+                return Decimal(re.sub("[, ']" if mark == "." else "[. ']", "", text).replace(",", "."))
+    return None
 
 
 def _possible_marks(text: str, source: Source) -> str:
     if not re.match(_EITHER_WAY, text):
         return ".,"
     habit = source.habit(DECIMAL)
-    if "." in text and habit in ("", "."):
+    if "." in text and habit == "":
         return "."
-    if "," in text and habit in (".", ","):
+    if habit == "." or (habit == "," and ("," in text or source.habit(FIRM))):
         return habit
     example = "1,234" if "," in text else "1.234"
     raise FileError(

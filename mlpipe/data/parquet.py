@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mlpipe.data.cells import PERIOD, plain, without_views
 from mlpipe.data.files import DataFile, filesystem
 from mlpipe.errors import FileError
 
-_BATCH_BYTES = 128_000_000
+BATCH_BYTES = 128_000_000
 
 
 @contextmanager
@@ -52,12 +53,15 @@ class Parquet:
         self.width: int = file.metadata.num_columns
         self._ranges = _named_ranges(self._schema, sum(self.group_rows))
         stored = [field for field in self._schema if not field.name.startswith("__index_level_")]
+        if "_view" in (kinds := self._schema.to_string(False, True, False)) or "pandas.period" in kinds:
+            stored = list(_ordinary(pa.Table.from_batches([], pa.schema(stored))).schema)
+        self._is_ordinary = "_view" not in kinds and "pandas.period" not in kinds
         self.schema = pa.schema([*stored, *(pa.field(name, pa.int64()) for name in self._ranges)])
 
     def batch_rows(self, most: int) -> int:
         """Fewer than `most` where rows are heavy with long texts or lists."""
         row_bytes = max((group.total_byte_size / group.num_rows for group in self._groups if group.num_rows), default=1)
-        return max(1, min(most, int(_BATCH_BYTES / max(row_bytes, 1))))
+        return max(1, min(most, int(BATCH_BYTES / max(row_bytes, 1))))
 
     def tables(self, groups: Sequence[int], names: list[str], batch_rows: int) -> Iterator[pa.Table]:
         stored = [name for name in names if name not in self._ranges]
@@ -68,17 +72,38 @@ class Parquet:
                 start, step = self._ranges[name]
                 table = table.append_column(name, pa.array(start + step * np.arange(row, row + table.num_rows)))
             row += table.num_rows
-            yield table
+            yield table if self._is_ordinary else _ordinary(table)
         if row - first != expected:
             raise pa.ArrowInvalid(f"{row - first:,} rows were found where its index promises {expected:,}")
 
     def _no_rows(self, names: list[str]) -> pa.Table:
-        return pa.Table.from_batches([], pa.schema([self._schema.field(name) for name in names]))
+        return pa.Table.from_batches([], pa.schema(field for field in self._schema if field.name in names))
 
     def _stored_tables(self, groups: Sequence[int], names: list[str], batch_rows: int) -> Iterator[pa.Table]:
-        for batch in self._file.iter_batches(batch_rows, groups, names, use_threads=False):
+        for batch in self._file.iter_batches(batch_rows, groups, list(dict.fromkeys(names)), use_threads=False):
             batch.validate(full=True)  # text that is not UTF-8 would otherwise fail far from here
-            yield pa.Table.from_batches([batch.replace_schema_metadata()]).select(names)
+            table = pa.Table.from_batches([batch.replace_schema_metadata()])
+            yield table.select(
+                [place for name in dict.fromkeys(names) for place in table.schema.get_all_field_indices(name)]
+            )
+
+
+def _ordinary(table: pa.Table) -> pa.Table:
+    """With no view types, and each pandas period as the time at which it starts."""
+    for place, field in enumerate(table.schema):
+        notes = field.metadata or {}  # where Arrow leaves an extension type that nothing has registered
+        if getattr(field.type, "extension_name", "") == "pandas.period":
+            frequency = field.type.freq
+        elif notes.get(b"ARROW:extension:name") == b"pandas.period":
+            frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
+        else:
+            continue
+        import pandas as pd
+
+        ordinals = plain(table.column(place)).fill_null(pd.NaT.value).to_numpy()
+        starts = pa.array(pd.PeriodIndex.from_ordinals(ordinals, freq=frequency).to_timestamp().as_unit("us"))
+        table = table.set_column(place, pa.field(field.name, starts.type, metadata={PERIOD: frequency}), starts)
+    return without_views(table)
 
 
 def _named_ranges(schema: pa.Schema, rows: int) -> dict[str, tuple[int, int]]:

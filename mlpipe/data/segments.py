@@ -35,3 +35,5 @@ class Segment:
     """By rule about a share: the rows that it skips, having no value."""
     groups: dict[str, dict[str | None, list[int]]] = field(default_factory=dict)
     """By column and value: rows read, and rows set aside."""
+    bounded: list[str] = field(default_factory=list)
+    """Columns with a cell such as "> 89"."""

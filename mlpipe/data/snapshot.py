@@ -3,13 +3,14 @@
 import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mlpipe.data.files import DataFile, filesystem, list_files, without_secrets
+from mlpipe.data.files import DataFile, Listing, filesystem, find_files, reaching, without_secrets
 from mlpipe.errors import InputError
 from mlpipe.state.project import Project
-from mlpipe.state.storage import digest
+from mlpipe.state.storage import Storage, digest
 
 UNFINISHED_SECONDS = 60
 """How long after its last change a Parquet file with no footer still counts as being written."""
@@ -45,23 +46,29 @@ class Snapshot:
     """By name, why each other file in the data folder is not read."""
 
     @property
+    def versions(self) -> dict[str, int]:
+        """Of each Delta table, by name."""
+        return {own.file.name: own.file.version for own in self.sources if own.file.version is not None}
+
+    @property
     def digest(self) -> str:
         return digest(self.contract, sorted((source.key, source.is_test) for source in self.sources))
 
 
 def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
     """Files changed within `quiet_seconds` wait. Only files whose size or times have changed are read."""
-    listing = _list(project)
+    listing, skipped = _list(project)
     cache = project.storage / "fingerprints.json"
-    known = cache.read_json() or {}
+    known = _fingerprints(cache)
     places = {file: digest(is_test, file.name) for file, is_test in listing.items()}
-    stale = [file for file in listing if known.get(places[file], [None])[0] != file.signature]
+    stale = [file for file in listing if _is_stale(file, known.get(places[file]))]
     with ThreadPoolExecutor(4) as pool:
         keys = dict(zip(stale, pool.map(lambda file: _content_key(file, quiet_seconds), stale), strict=True))
     current = {place: known[place] for place in places.values() if place in known}
     current |= {places[file]: [file.signature, key] for file, key in keys.items() if key}
     if current != known:
-        cache.write_json(current)
+        with suppress(OSError):  # It only saves time, so a project that is read-only does without.
+            cache.write_json(current)
 
     sources: dict[str, Source] = {}
     copies = []
@@ -71,7 +78,26 @@ def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
         if sources.setdefault(source.key, source) is not source and file.size:
             copies.append(file.name)
     waiting = [file.name for file, key in keys.items() if key is None]
-    return Snapshot(sorted(sources.values(), key=lambda own: own.is_test), copies, waiting, contract_digest(project))
+    ordered = sorted(sources.values(), key=lambda own: own.is_test)
+    return Snapshot(ordered, copies, waiting, contract_digest(project), skipped)
+
+
+def _fingerprints(cache: Storage) -> dict[str, list[str]]:
+    """Each file's signature and key. Whatever is damaged is worked out again."""
+    try:
+        with reaching(cache.url):
+            return {place: [signature, key] for place, (signature, key) in cache.read_json().items()}
+    except (ValueError, TypeError, AttributeError):
+        return {}
+
+
+def _is_stale(file: DataFile, known: list[str] | None) -> bool:
+    """Mending an object's permissions leaves its signature as it was, so a file that was denied is tried again."""
+    return known is None or known[0] != file.signature or known[1] == _key(file, file.signature)
+
+
+def _key(file: DataFile, content: str) -> str:
+    return digest(content, file.partition, file.is_delimited)
 
 
 def contract_digest(project: Project) -> str:
@@ -80,11 +106,12 @@ def contract_digest(project: Project) -> str:
     return digest(project.contract.model_dump(exclude=_NOT_ABOUT_THE_MODEL, exclude_defaults=True), store)
 
 
-def _list(project: Project) -> dict[DataFile, bool]:
-    """Each file, and whether it is of the separate test set, which may lie inside the data folder."""
+def _list(project: Project) -> tuple[dict[DataFile, bool], dict[str, str]]:
+    """Each file, and whether it is of the separate test set, which may lie inside the data folder; and the skipped."""
     contract = project.contract
-    data = list_files(project.locate(contract.data))
-    tests = list_files(project.locate(contract.test_data)) if contract.test_data else []
+    found = find_files(project.locate(contract.data))
+    for_tests = find_files(project.locate(contract.test_data)) if contract.test_data else Listing([])
+    data, tests = found.files, for_tests.files
     if contract.test_data and not tests:
         raise InputError(f"test_data: {without_secrets(contract.test_data)} holds no data file. Check the path.")
     test_urls = {file.url for file in tests}
@@ -92,17 +119,20 @@ def _list(project: Project) -> dict[DataFile, bool]:
     if tests and data and not listing:
         raise InputError("data and test_data name the same files. Give the test set files of its own.")
     names = {file.name for file in listing}
-    return listing | {replace(file, name=f"test/{file.name}") if file.name in names else file: True for file in tests}
+    listing |= {replace(file, name=f"test/{file.name}") if file.name in names else file: True for file in tests}
+    return listing, found.skipped | for_tests.skipped
 
 
 def _content_key(file: DataFile, quiet_seconds: float) -> str | None:
     """None while the file is being written."""
+    if file.version is not None:
+        return _key(file, file.signature)
     age = time.time() - file.modified
     if 0 <= age < quiet_seconds:
         return None
     fs, path = filesystem(file.url)
     try:
-        with fs.open(path, "rb") as stream:
+        with reaching(file.url), fs.open(path, "rb") as stream:
             if not file.is_delimited and abs(age) < UNFINISHED_SECONDS and stream.read(4) == _PARQUET_MARK:
                 stream.seek(max(4, file.size - 4))
                 if stream.read(4) != _PARQUET_MARK:
@@ -111,6 +141,6 @@ def _content_key(file: DataFile, quiet_seconds: float) -> str | None:
             content = hashlib.file_digest(stream, "sha256").hexdigest()
     except FileNotFoundError:
         return None
-    except PermissionError:  # Ingest names it and sets it aside; mending it changes the signature.
+    except PermissionError:  # Ingest names it and sets it aside.
         content = file.signature
-    return digest(content, file.partition, file.is_delimited)
+    return _key(file, content)

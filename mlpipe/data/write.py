@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from mlpipe.contract.columns import Reading
 from mlpipe.data.cells import as_text, is_bytes, is_text, plain
 from mlpipe.data.files import DataFile, without_secrets
-from mlpipe.data.headers import match_headers
+from mlpipe.data.headers import match_headers, numbered
 from mlpipe.data.read import file_schema
 from mlpipe.errors import InputError
 from mlpipe.state.storage import Storage
@@ -48,7 +48,8 @@ def write_batches(out: str) -> Iterator[Callable[[pa.Table], None]]:
 
 
 def common_schema(files: Iterable[DataFile], reading: Reading) -> pa.Schema:
-    return merged_schema(file_schema(file, reading) for file in files)
+    schemas = (file_schema(file, reading) for file in files)
+    return merged_schema(pa.schema(zip(numbered(own.names), own.types, strict=True)) for own in schemas)
 
 
 def merged_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:

@@ -26,10 +26,12 @@ class Encoder:
     """The single numbers, then each vector's, then each text's length and summaries."""
     categories: list[Levels]
     bags: list[Bag] = field(default_factory=list)
+    far_dates_are_gaps: bool = False
+    """False for a model that learned 9999-12-31 as a date."""
 
     def encode(self, table: pa.Table, folds: np.ndarray | None = None) -> Encoded:
         """Training rows give their `folds`, so that no row's own target is in its category effects or text scores."""
-        parts = split_into_parts(table, self.types)
+        parts = split_into_parts(table, self.types, self.far_dates_are_gaps)
         blocks, words = [values[:, None] for values in parts.numbers.values()] + list(parts.vectors.values()), []
         for bag in self.bags:
             texts = parts.texts[bag.column]
@@ -74,7 +76,7 @@ class Encoder:
 def fit_encoder(
     table: pa.Table, types: dict[str, str], target: np.ndarray | None, classes: int, folds: np.ndarray
 ) -> Encoder:
-    parts = split_into_parts(table, types)
+    parts = split_into_parts(table, types, far_dates_are_gaps=True)
     outcomes = _outcomes(target, classes, len(table))
     numbers = [fit_number(*name, values) for name, values in parts.numbers.items()]
     for name, matrix in parts.vectors.items():
@@ -89,7 +91,7 @@ def fit_encoder(
         scales = fit_block(name, labels, _blank_missing(texts, summaries))
         numbers += [replace(scale, has_gaps=False, is_summary=True) for scale in scales]
     categories = [fit_levels(*name, values, outcomes, folds, classes > 0) for name, values in parts.categories.items()]
-    return Encoder(types, numbers, categories, bags)
+    return Encoder(types, numbers, categories, bags, far_dates_are_gaps=True)
 
 
 def _lengths(texts: pa.Array, counts: sparse.csr_array) -> np.ndarray:

@@ -21,13 +21,14 @@ class Parts:
     """And lists of items."""
 
 
-def split_into_parts(table: pa.Table, types: dict[str, str]) -> Parts:
+def split_into_parts(table: pa.Table, types: dict[str, str], far_dates_are_gaps: bool) -> Parts:
     parts = Parts()
     for name, kind in types.items():
         values = one_array(table[name])
         if kind == "category":
             parts.categories[name, ""] = values
         elif kind == "datetime":
+            values = _without_far_dates(values) if far_dates_are_gaps else values
             parts.numbers[name, "days since 1970"] = as_floats(values) / MICROSECONDS_A_DAY
             for part, extract in _CALENDAR.items():
                 parts.categories[name, part] = extract(values).dictionary_encode()
@@ -38,6 +39,13 @@ def split_into_parts(table: pa.Table, types: dict[str, str]) -> Parts:
         else:
             parts.numbers[name, ""] = as_floats(values)
     return parts
+
+
+def _without_far_dates(moments: pa.Array) -> pa.Array:
+    """9999-12-31 and 0001-01-01 stand for no date, and would dwarf every real one."""
+    years = 1970 + as_floats(moments) / MICROSECONDS_A_DAY / 365.25
+    is_far = (years < 1000) | (years > 2900)
+    return pc.if_else(is_far, None, moments) if is_far.any() else moments
 
 
 def _matrix(vectors: pa.FixedSizeListArray) -> np.ndarray:

@@ -10,9 +10,12 @@ import pyarrow as pa
 
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.cast import conform
+from mlpipe.data.files import Listing
+from mlpipe.data.habits import with_habits
 from mlpipe.data.headers import folded, match_headers
-from mlpipe.data.read import PIECE_ROWS, column_names, data_files, naming, read_file, table_from_frame
-from mlpipe.errors import FileError, InputError, nearest
+from mlpipe.data.read import PIECE_ROWS, Piece, column_names, data_listing, naming, read_every_row, table_from_frame
+from mlpipe.data.stray_rows import EMPTY
+from mlpipe.errors import FileError, InputError, listed, nearest
 
 
 class Source:
@@ -20,9 +23,9 @@ class Source:
         if not isinstance(data, pd.DataFrame | str | os.PathLike):
             raise InputError(f"the data is a {type(data).__name__}. Pass a pandas DataFrame, or the path of a file.")
         self.columns, self.reading = columns, reading
-        self._table = table_from_frame(data) if isinstance(data, pd.DataFrame) else None
-        self._files = [] if isinstance(data, pd.DataFrame) else data_files(os.fspath(data))
-        self.is_text = any(file.is_delimited for file in self._files)
+        self._table = with_habits(table_from_frame(data)) if isinstance(data, pd.DataFrame) else None
+        listing = Listing([]) if isinstance(data, pd.DataFrame) else data_listing(os.fspath(data))
+        self._files, self._skipped, self._strays = listing.files, listing.skipped, Counter[str]()
         self.other_columns: list[str] = []
         """The columns that the audit has no job for."""
         if self._table is not None:
@@ -31,17 +34,26 @@ class Source:
             with naming(file):
                 self._take_note(column_names(file, reading))
 
+    @property
+    def notes(self) -> list[str]:
+        """What the last pass left out."""
+        notes = [f"Left out, as {reason}: {count:,}." for reason, count in self._strays.items() if reason != EMPTY]
+        skipped = listed(f"{name} ({reason})" for name, reason in self._skipped.items())
+        return [*notes, f"Skipped files: {skipped}."] if skipped else notes
+
     def batches(self, *, everything: bool = False) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each batch as it was read, and the audit's columns of it in their types."""
         if self._table is not None:
             for start in range(0, self._table.num_rows, PIECE_ROWS):
                 yield self._conformed(self._table.slice(start, PIECE_ROWS), start)
+        self._strays.clear()
         wanted = [*self.columns, *(self.other_columns if everything else ())]
         for file in self._files:
             start = 0
             with naming(file):
-                for table in read_file(file, self.reading, wanted):
-                    if table.num_rows:
+                for batch in read_every_row(Piece(file, 0, 0, 0), self.reading, wanted):
+                    self._strays.update({reason: len(rows) for reason, rows in batch.strays.items()})
+                    if (table := batch.data).num_rows:
                         yield self._conformed(table, start)
                     start += table.num_rows
 

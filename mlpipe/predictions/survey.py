@@ -53,7 +53,7 @@ def take_survey(source: Source, group_columns: Sequence[str]) -> Survey:
         raise InputError("the data has no rows. Check the path, or export the predictions again.")
     survey.notes += [f"Spaces around the values of {name!r} were ignored." for name in groups if name in padded]
     for name in groups:
-        _settle_letter_case(survey, name, merge=source.is_text)
+        _settle_letter_case(survey, name)
     return survey
 
 
@@ -69,8 +69,8 @@ def _has_outer_spaces(cells: pa.ChunkedArray) -> bool:
     return is_text(cells.type) and any(cell and cell != cell.strip() for cell in cells.unique().to_pylist())
 
 
-def _settle_letter_case(survey: Survey, name: str, merge: bool) -> None:
-    """People type text files, so there "Male" and "male" are one group. A program wrote any other table."""
+def _settle_letter_case(survey: Survey, name: str) -> None:
+    """Values such as "Male" and "male" are one group, as in a drafted contract."""
     alike: dict[str, list[str]] = defaultdict(list)
     for value in sorted(survey.counts[name], key=lambda value: (-survey.counts[name][value], value)):
         alike[folded(value)].append(value)
@@ -78,7 +78,5 @@ def _settle_letter_case(survey: Survey, name: str, merge: bool) -> None:
     if not sets:
         return
     examples = listed((" and ".join(map(repr, values)) for values in sets), 3)
-    treatment = "count as one group" if merge else "are audited as separate groups"
-    survey.notes.append(f"Values of {name!r} that differ only in letter case {treatment}: {examples}.")
-    if merge:
-        survey.respelled[name] = {value: values[0] for values in sets for value in values}
+    survey.notes.append(f"Values of {name!r} that differ only in letter case count as one group: {examples}.")
+    survey.respelled[name] = {value: values[0] for values in sets for value in values}

@@ -117,14 +117,14 @@ def test_a_score_at_the_threshold_is_positive_in_32_bits_too():
     assert mlpipe.audit(frame, "y", 1, score="s", threshold=0.7).to_dict()["overall"]["tp"] == 1
 
 
-def test_letter_case_merges_groups_only_in_text_files(rows, tmp_path):
+def test_letter_case_merges_groups_in_every_format(rows, tmp_path):
     rows.loc[:99, "sex"] = rows["sex"][:100].str.title()
     rows.to_csv(tmp_path / "rows.csv", index=False)
     rows.to_parquet(tmp_path / "rows.parquet")
     typed, written = (mlpipe.audit(tmp_path / name, **ASKED) for name in ("rows.csv", "rows.parquet"))
     assert list(typed.to_frame().index) == ["sex = female", "sex = male"]
     assert "count as one group" in typed.notes[0]
-    assert (len(written.to_frame()), "separate groups" in written.notes[0]) == (4, True)
+    assert written.to_dict() == typed.to_dict()
 
 
 @pytest.mark.parametrize(
