@@ -5,7 +5,7 @@ Keys are hashes, so any range of them is a random sample that holds every row of
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import ceil, floor
 
@@ -55,6 +55,6 @@ def write_part(file: Storage, table: pa.Table, rows: np.ndarray) -> None:
     batch = pa.record_batch(columns, table.column_names)
     count = 2 ** int(np.log2(max(1, len(rows) // _ROWS_A_BATCH)))
     bounds = np.searchsorted(position(keys[order]), np.arange(count + 1) / count)
-    with file.writing() as stream, pa.ipc.new_file(stream, batch.schema) as writer:
+    with replace(file, is_private=True).writing() as stream, pa.ipc.new_file(stream, batch.schema) as writer:
         for start, stop in pairwise(bounds):
             writer.write_batch(batch.slice(start, stop - start))

@@ -1,22 +1,21 @@
 """Get every file of a snapshot through ingest, on the cluster, skipping the pieces that have a receipt."""
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 
 from distributed import Client, as_completed
 
-from mlpipe import stored
 from mlpipe.contract.model import Contract
 from mlpipe.data.ingest import CHANGED, Job, ingest
 from mlpipe.data.jobs import FILES_A_TASK, bundled, plan_jobs
 from mlpipe.data.keys import KeyColumns
+from mlpipe.data.pruning import erase_removed_rows, read_receipts
 from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import Source
 from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.state.storage import Storage, digest
 
-PARTS_FORMAT = 1
+PARTS_FORMAT = 2
 
 Pieces = dict[str, dict[int, list[Segment]]]
 """By file key and piece."""
@@ -34,14 +33,6 @@ def rules_name(contract: Contract, key_columns: KeyColumns) -> str:
     return digest(PARTS_FORMAT, columns, groups, reading, roles, contract.expectations, key_columns)
 
 
-def read_receipts(folder: Storage) -> Pieces:
-    pieces: Pieces = defaultdict(dict)
-    with ThreadPoolExecutor(8) as pool:
-        for receipt in pool.map(Storage.read, [file for file in folder.children() if file.name.endswith(".receipt")]):
-            _note(pieces, stored.loads(receipt) if receipt else [])
-    return pieces
-
-
 def ingest_missing(
     client: Client, contract: Contract, key_columns: KeyColumns, folder: Storage, sources: list[Source]
 ) -> tuple[dict[str, list[Segment]], dict[str, str]]:
@@ -49,7 +40,10 @@ def ingest_missing(
 
     A file that is changing has neither.
     """
-    pieces = read_receipts(folder)
+    erase_removed_rows(folder.parent.parent, sources, folder.name)
+    pieces: Pieces = defaultdict(dict)
+    for receipt in read_receipts(folder).values():
+        _note(pieces, receipt)
     needed = [source for source in sources if not _is_whole(pieces[source.key]) and not source.is_changing]
     errors: dict[str, str] = {}
     jobs: list[Job] = []

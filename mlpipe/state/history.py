@@ -1,5 +1,6 @@
 """One small record for each decision: a run's outcome, an approval or a rollback."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,4 +20,18 @@ def record_decision(storage: Storage, run: str, decision: dict[str, Any]) -> Non
 def last_decisions(storage: Storage, count: int) -> list[dict[str, Any]]:
     """The latest first."""
     files = [file for file in (storage / "history").children() if file.name.endswith(".json")]
-    return [file.read_json() for file in files[: -count - 1 : -1]]
+    return [_read_decision(file) for file in files[: -count - 1 : -1]]
+
+
+def _read_decision(file: Storage) -> dict[str, Any]:
+    with suppress(ValueError):
+        if decision := file.read_json():
+            return decision
+    reason = f"The record {file} is damaged. Restore it from a backup, or delete it."
+    return {
+        "run": file.name.removesuffix(".json"),
+        "finished": "",
+        "outcome": "unknown",
+        "reason": reason,
+        "champion": None,
+    }

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from mlpipe.progress import say
+from mlpipe.state.privacy import keep_private
 from mlpipe.state.project import Project
+from mlpipe.state.storage import make_private_folder
 
 
 @contextmanager
 def exclusive(project: Project) -> Iterator[None]:
-    project.local.mkdir(parents=True, exist_ok=True)
+    keep_private(project)
+    make_private_folder(project.local)
     # Not in git: it holds users' rows.
     if not (project.home / ".gitignore").exists():
         (project.home / ".gitignore").write_text("*\n")

@@ -3,10 +3,20 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from mlpipe.contract.model import Contract
 from mlpipe.data.files import without_secrets
 from mlpipe.state.storage import Storage
+
+
+def as_url_path(path: Path) -> str:
+    """MLflow and SQLAlchemy read a path as they would a URL's.
+
+    >>> as_url_path(Path("/my 100%/why?"))
+    '/my 100%25/why%3F'
+    """
+    return str(path).translate({ord(mark): f"%{ord(mark):X}" for mark in "%?#"})
 
 
 @dataclass(frozen=True)
@@ -29,17 +39,26 @@ class Project:
     def storage(self) -> Storage:
         """Validated rows and records, which workers read and write too."""
         state = self.contract.state
-        return Storage(self.locate(state)) / self.contract.name if state else Storage(str(self.local))
+        return Storage(self.locate(state) if state else str(self.local.parent), is_private=True) / self.contract.name
+
+    @property
+    def database(self) -> Path:
+        """The embedded MLflow store's."""
+        return self.home / "mlflow.db"
 
     @property
     def tracking_uri(self) -> str:
-        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.home / 'mlflow.db'}"
+        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{as_url_path(self.database)}"
+
+    @property
+    def registry_uri(self) -> str:
+        return os.environ.get("MLFLOW_REGISTRY_URI") or self.tracking_uri
 
     @property
     def has_own_store(self) -> bool:
         """Also when the environment names the embedded store, as it does for `mlflow ui`."""
         scheme, _, path = self.tracking_uri.partition(":///")
-        return scheme == "sqlite" and os.path.realpath(path) == os.path.realpath(self.home / "mlflow.db")
+        return scheme == "sqlite" and os.path.realpath(unquote(path)) == os.path.realpath(self.database)
 
     @property
     def data_name(self) -> str:

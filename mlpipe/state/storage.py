@@ -5,8 +5,9 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
 from mlpipe.data.files import filesystem, without_secrets
@@ -16,9 +17,11 @@ from mlpipe.errors import InputError
 @dataclass(frozen=True)
 class Storage:
     url: str = field(repr=False)
+    is_private: bool = field(default=False, compare=False)
+    """On a local disk, the files and folders that it makes are the owner's alone."""
 
     def __truediv__(self, name: str) -> "Storage":
-        return Storage(f"{self.url.rstrip('/')}/{name}")
+        return Storage(f"{self.url.rstrip('/')}/{name}", self.is_private)
 
     def __str__(self) -> str:
         return without_secrets(self.url)
@@ -26,6 +29,23 @@ class Storage:
     @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Storage":
+        return Storage(self.url.rpartition("/")[0], self.is_private)
+
+    @property
+    def is_draft(self) -> bool:
+        """A file that is being written, or whose writer was killed."""
+        return self.name.startswith(".") and self.name.endswith(".tmp")
+
+    def ends_with(self, mark: bytes) -> bool:
+        fs, path = filesystem(self.url)
+        try:
+            size = fs.size(path)
+            return size >= len(mark) and fs.cat_file(path, start=size - len(mark), end=size) == mark
+        except FileNotFoundError:
+            return False
 
     def open(self) -> IO[bytes]:
         fs, path = filesystem(self.url)
@@ -46,16 +66,25 @@ class Storage:
         fs, path = filesystem(self.url)
         folder = path.rpartition("/")[0] or "/"
         if "file" not in fs.protocol:  # An object store shows an object only once it is committed.
-            with fs.open(path, "wb", autocommit=False) as upload:
-                yield upload
-            upload.commit()
+            upload = fs.open(path, "wb", autocommit=False)
+            try:
+                with upload:
+                    yield upload
+                upload.commit()
+            except BaseException:
+                with suppress(Exception):  # The first error is the one to tell.
+                    upload.discard()
+                raise
             return
         if os.path.isdir(path):
             raise InputError(f"{self} is a folder. Name a file to write.")
+        if self.is_private:
+            make_private_folder(Path(folder))
         os.makedirs(folder, exist_ok=True)
         draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
+        mode = 0o600 if self.is_private else 0o666
         try:
-            with open(draft, "wb") as file:
+            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
             os.replace(draft, path)
         finally:
@@ -83,6 +112,11 @@ class Storage:
         size = fs.du(path)
         fs.rm(path, recursive=True)
         return size
+
+
+def make_private_folder(folder: Path) -> None:
+    for missing in reversed([own for own in (folder, *folder.parents) if not own.exists()]):
+        missing.mkdir(0o700, exist_ok=True)
 
 
 def digest(*values: Any) -> str:
