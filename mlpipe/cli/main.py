@@ -9,6 +9,7 @@ from io import TextIOWrapper
 
 from mlpipe import __version__
 from mlpipe.errors import MlpipeError, explain_os_error
+from mlpipe.offline import offline
 
 SUMMARIES = {
     "demo": "generate synthetic data and a contract, run, and say where to look",
@@ -46,7 +47,7 @@ def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, TextIOWrapper):  # A group's name must not crash a terminal that cannot spell it.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with offline(), warnings.catch_warnings(action="ignore"):
             return import_module(f"mlpipe.cli.{arguments.command}").main(arguments)
     except (MlpipeError, OSError) as error:
         problem = error if isinstance(error, MlpipeError) else explain_os_error(error)

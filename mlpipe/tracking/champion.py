@@ -1,38 +1,62 @@
 """Which version is the champion, at a cost that an idle run can afford."""
 
+import os
 from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
 
+from mlpipe.errors import DamagedModel
 from mlpipe.state.project import Project
 from mlpipe.state.storage import Storage
 from mlpipe.tracking.store import has_store, open_store, reaching_mlflow
 
 
 def champion_version(project: Project) -> int | None:
-    """Importing MLflow takes a second, so the embedded store is asked only if it has changed since the last call."""
+    """None also if the embedded store has lost the champion's file.
+
+    Importing MLflow takes a second, so that store is asked only if it has changed since the last call.
+    """
     if not has_store(project):
         return None
-    if not project.has_own_store:
-        return _ask_mlflow(project)
-    cache, stamp = Storage(str(project.local / "champion.json")), _stamp(project)
+    if not project.has_own_store or project.registry_uri != project.tracking_uri:
+        return _ask_mlflow(project)[0]
+    cache, database = Storage(str(project.local), is_private=True) / "champion.json", _database_stamp(project)
     with suppress(ValueError):
-        if (known := cache.read_json()) and known["stamp"] == stamp:
+        if (known := cache.read_json()) and known["stamps"] == [database, _stamp(known["file"])]:
             return known["version"]
-    version = _ask_mlflow(project)
+    version, file = _ask_mlflow(project)
     with suppress(OSError):  # A read-only project asks every time.
-        cache.write_json({"stamp": stamp, "version": version})
+        cache.write_json({"version": version, "file": file, "stamps": [database, _stamp(file)]})
     return version
 
 
-def _stamp(project: Project) -> str:
+def _database_stamp(project: Project) -> list[Any]:
     """SQLite counts every commit in the file's header."""
-    database = project.home / "mlflow.db"
-    with database.open("rb") as file:
-        return f"{file.read(100).hex()} {database.stat().st_size} {database.stat().st_mtime_ns}"
+    with project.database.open("rb") as file:
+        return [str(project.database), file.read(100).hex(), _stamp(str(project.database))]
 
 
-def _ask_mlflow(project: Project) -> int | None:
+def _stamp(file: str) -> list[int] | None:
+    try:
+        found = os.stat(file)
+    except FileNotFoundError:
+        return None
+    return [found.st_size, found.st_mtime_ns]
+
+
+def _ask_mlflow(project: Project) -> tuple[int | None, str]:
+    """With the path of its file, if that is in the project."""
+    from mlpipe.tracking.packaged import model_file
     from mlpipe.tracking.registry import CHAMPION, Registry
 
     registry = Registry(open_store(project), project)
     with reaching_mlflow(project):
-        return registry.aliased(CHAMPION)
+        version = registry.aliased(CHAMPION)
+        if version is None or not project.has_own_store or "algorithm" not in registry.tags(version):
+            return version, ""
+        file = unquote(model_file(project, registry.location(version)))
+        try:
+            registry.read(version)
+        except DamagedModel:
+            return None, file
+        return version, file

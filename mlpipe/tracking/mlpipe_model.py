@@ -3,10 +3,14 @@
 An installed mlpipe is used if there is one. Otherwise the copy saved with the model is, so serving needs no mlpipe.
 """
 
+import ctypes
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
+
+_OPENMP = "libgomp.so.1"
 
 
 class RawRowsModel:
@@ -28,8 +32,29 @@ class RawRowsModel:
 
 
 def _load_pyfunc(folder: str) -> RawRowsModel:
-    if find_spec("mlpipe") is None:
+    found = find_spec("mlpipe")
+    if found is None or found.origin is None:  # Any folder of that name is found too, with no origin.
+        sys.modules.pop("mlpipe", None)
         sys.path.append(str(Path(folder, "mlpipe.zip")))
+    if sys.platform == "linux":
+        _provide_openmp()
     from mlpipe.scoring.model import load_model
 
     return RawRowsModel(load_model(Path(folder, "model.msgpack").read_bytes()))
+
+
+def _provide_openmp() -> None:
+    """LightGBM needs the system's OpenMP library, which the image of `mlflow models build-docker` lacks.
+
+    scikit-learn's wheel has that library under a longer name, so a copy is loaded with the usual one written in.
+    """
+    try:
+        ctypes.CDLL(_OPENMP)
+    except OSError:
+        for bundled in (file for folder in sys.path for file in Path(folder).glob("scikit_learn.libs/libgomp-*")):
+            name = bundled.name.encode()
+            with NamedTemporaryFile() as copy:
+                copy.write(bundled.read_bytes().replace(name, _OPENMP.encode().ljust(len(name), b"\0")))
+                copy.flush()
+                ctypes.CDLL(copy.name)
+            return

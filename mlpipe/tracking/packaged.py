@@ -1,20 +1,24 @@
 """A model as MLflow holds it: a pyfunc that takes raw rows."""
 
 import io
+import warnings
 import zipfile
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import mlpipe
 from mlpipe import stored
 from mlpipe.errors import DamagedModel
 from mlpipe.state.project import Project
+from mlpipe.tracking.embedded import relocated
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import LoggedModel
+    from mlflow.models import ModelSignature
 
 MODEL_FILE = "data/mlpipe/model.msgpack"
 _NEEDED_TO_SCORE = (
@@ -25,20 +29,16 @@ _NOT_NEEDED_TO_SCORE = {"cli", "commands", "flows", "report", "running", "servic
 
 
 def log_model(
-    client: "MlflowClient",
-    experiment: str,
-    run: str,
-    saved: bytes,
-    tags: dict[str, str],
-    metadata: dict[str, Any],
-    has_expectations: bool,
-) -> str:
-    """Returns the model's id. It has no input signature: MLflow's would refuse rows that the model's own cast takes."""
+    client: "MlflowClient", project: Project, logged: "LoggedModel", saved: bytes, signature: "ModelSignature"
+) -> None:
+    """Gives a logged model its files."""
     import mlflow.pyfunc
     from mlflow.entities import LoggedModelOutput
 
-    logged = client.create_logged_model(experiment, "model", run, tags)
-    with TemporaryDirectory() as scratch:
+    contract, run = project.contract, str(logged.source_run_id)
+    inputs = {name: column.type for name, column in contract.features.items()}
+    # MLflow warns that there is no input example, which would be a row.
+    with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         data, folder = Path(scratch, "mlpipe"), Path(scratch, "model")
         data.mkdir()
         (data / "model.msgpack").write_bytes(saved)
@@ -48,14 +48,18 @@ def log_model(
             loader_module="mlpipe_model",
             data_path=str(data),
             code_paths=[str(Path(__file__).with_name("mlpipe_model.py"))],
-            pip_requirements=_requirements(has_expectations),
+            pip_requirements=_requirements(bool(contract.expectations)),
+            signature=signature,
             mlflow_model=mlflow.models.Model(run_id=run, model_id=logged.model_id),
-            metadata=metadata,
+            metadata={"algorithm": logged.tags["algorithm"], "inputs": inputs},
         )
         client.log_model_artifacts(logged.model_id, str(folder))
     client.log_outputs(run, [LoggedModelOutput(logged.model_id, 0)])
     client.finalize_logged_model(logged.model_id, "READY")
-    return logged.model_id
+
+
+def model_file(project: Project, location: str) -> str:
+    return f"{relocated(project, location).rstrip('/')}/{MODEL_FILE}"
 
 
 def read_model(project: Project, location: str, called: str) -> bytes:
@@ -63,7 +67,7 @@ def read_model(project: Project, location: str, called: str) -> bytes:
     from mlflow.artifacts import download_artifacts, list_artifacts
     from mlflow.exceptions import MlflowException
 
-    file = f"{location.rstrip('/')}/{MODEL_FILE}"
+    file = model_file(project, location)
     folder, _, name = file.rpartition("/")
     with TemporaryDirectory() as scratch:
         try:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mlpipe.errors import InputError, listed
 from mlpipe.state.project import Project
 from mlpipe.tracking.packaged import read_model
+from mlpipe.tracking.quiet import quiet_mlflow
 from mlpipe.tracking.store import all_pages
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 CHAMPION, WAITING = "champion", "waiting"
 _PREVIOUS, _FAILING, _HOLDS_ROWS = "previous_champion", "failing", "holds_rows"
+_LONGEST_DESCRIPTION = 5000
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,14 @@ class Registry:
         return self.project.contract.name
 
     def aliased(self, alias: str) -> int | None:
-        model = _or_none(self.client.get_registered_model, self.name)
+        model = self._registered_model()
         version = model.aliases.get(alias) if model else None
         # An alias can outlive its version.
         return int(version) if version and _or_none(self.client.get_model_version, self.name, str(version)) else None
+
+    def _registered_model(self) -> Any:
+        """A server with accounts tells only its admins that a name is free. It refuses the others."""
+        return _or_none(self.client.get_registered_model, self.name, also="PERMISSION_DENIED")
 
     def describe(self, alias: str) -> dict[str, Any] | None:
         version = self.aliased(alias)
@@ -59,16 +65,19 @@ class Registry:
             raise InputError(
                 f"version {version} of {self.name} was not registered by mlpipe. Use another name or version."
             )
-        location = self.client.get_model_version_download_uri(self.name, str(version))
-        return read_model(self.project, location, f"version {version} of {self.name}")
+        return read_model(self.project, self.location(version), f"version {version} of {self.name}")
+
+    def location(self, version: int) -> str:
+        return self.client.get_model_version_download_uri(self.name, str(version))
 
     def register(self, run: str, model_id: str, tags: dict[str, str], description: str) -> int:
-        if _or_none(self.client.get_registered_model, self.name) is None:
-            self.client.create_registered_model(self.name, description=self.project.contract.intended_use or None)
+        if self._registered_model() is None:
+            intended_use = (self.project.contract.intended_use or "")[:_LONGEST_DESCRIPTION]
+            self.client.create_registered_model(self.name, description=intended_use or None)
         location = self.client.get_logged_model(model_id).artifact_location
         tags = tags | {_HOLDS_ROWS: str(_holds_rows(tags)).lower()}
         version = self.client.create_model_version(
-            self.name, location, run, tags, description=description, model_id=model_id
+            self.name, location, run, tags, description=description[:_LONGEST_DESCRIPTION], model_id=model_id
         )
         return int(version.version)
 
@@ -119,12 +128,13 @@ def _holds_rows(tags: dict[str, str]) -> bool:
     return tags.get("algorithm") in ("knn", "knn_repaired")
 
 
-def _or_none(get: Any, *arguments: str) -> Any:
+def _or_none(get: Any, *arguments: str, also: str | None = None) -> Any:
     from mlflow.exceptions import MlflowException
 
     try:
-        return get(*arguments)
+        with quiet_mlflow():
+            return get(*arguments)
     except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", also):
             return None
         raise

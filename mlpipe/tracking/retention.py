@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from mlpipe.tracking.internals import delete_artifacts
 from mlpipe.tracking.registry import Registry
 from mlpipe.tracking.runs import RUN_TAG
 from mlpipe.tracking.store import all_pages
@@ -38,8 +39,6 @@ def _logged_models(registry: Registry, where: str | None = None) -> list["Logged
 
 
 def _remove_unused(registry: Registry, models: list["LoggedModel"]) -> int:
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
     if not models:
         return 0
     client = registry.client
@@ -47,6 +46,6 @@ def _remove_unused(registry: Registry, models: list["LoggedModel"]) -> int:
     in_use = {value for version in versions for value in (version.run_id, version.source.rpartition("/")[2]) if value}
     unused = [model for model in models if not {model.source_run_id, model.model_id} & in_use]
     for model in unused:
-        get_artifact_repository(model.artifact_location, tracking_uri=registry.project.tracking_uri).delete_artifacts()
+        delete_artifacts(model.artifact_location, registry.project.tracking_uri)
         client.delete_logged_model(model.model_id)
     return len(unused)

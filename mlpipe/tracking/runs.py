@@ -17,23 +17,26 @@ from mlpipe.fairness.result import group_rows
 from mlpipe.state.project import Project
 from mlpipe.tracking.names import group_metrics
 from mlpipe.tracking.packaged import log_model
+from mlpipe.tracking.signature import signature_of
 from mlpipe.tracking.store import experiment_id
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.models import ModelSignature
 
 RUN_TAG = "mlpipe.run"
 _LONGEST_TAG = 4000
 _LEADERBOARD = ("algorithm", "chosen", "verdict", "rows_used", "fit_seconds", "model_bytes", "interpretability")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Logbook:
     client: "MlflowClient"
     project: Project
     experiment: str
     parent: str
     run_name: str
+    _signature: "ModelSignature | None" = None
 
     def log_data(self, quality: dict[str, Any], suite: dict[str, Any], snapshot: str) -> None:
         documents = {
@@ -89,11 +92,12 @@ class Logbook:
         self._log_files(self.parent, documents)
 
     def _log_model(self, run: str, algorithm: str, saved: bytes) -> str:
-        inputs = {name: column.type for name, column in self.project.contract.features.items()}
-        tags, metadata = {RUN_TAG: self.run_name, "algorithm": algorithm}, {"algorithm": algorithm, "inputs": inputs}
-        return log_model(
-            self.client, self.experiment, run, saved, tags, metadata, bool(self.project.contract.expectations)
-        )
+        # Every candidate of a run takes and gives the same columns.
+        self._signature = self._signature or signature_of(self.project, saved)
+        tags = {RUN_TAG: self.run_name, "algorithm": algorithm}
+        logged = self.client.create_logged_model(self.experiment, algorithm, run, tags)
+        log_model(self.client, self.project, logged, saved, self._signature)
+        return logged.model_id
 
     def _log(
         self, run: str, metrics: dict[str, Any], params: dict[str, Any], tags: dict[str, str] | None = None

@@ -1,54 +1,44 @@
-"""The connection to MLflow: the server that the environment names, or a SQLite store beside the contract."""
+"""The connection to MLflow: the servers that the environment names, or a SQLite store beside the contract."""
 
-import logging
-import os
+import errno
+import shlex
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
 from mlpipe.data.files import without_secrets
-from mlpipe.errors import ServiceError
+from mlpipe.errors import MlpipeError, ServiceError, explain_os_error
+from mlpipe.state.privacy import keep_private
 from mlpipe.state.project import Project
+from mlpipe.tracking.embedded import artifact_root, create_database, damaged, follow_move
+from mlpipe.tracking.quiet import quiet_mlflow
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_SETTINGS = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # By default it goes on trying a server that is down for minutes.
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-}
-# MLflow stores these as absolute paths.
-_PATH_COLUMNS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-    "model_versions": "storage_location",
-}
+_UPGRADE_COMMAND = "mlflow db upgrade"
 
 
 def has_store(project: Project) -> bool:
-    return not project.has_own_store or (project.home / "mlflow.db").exists()
+    return not project.has_own_store or project.database.exists()
 
 
 def open_store(project: Project) -> "MlflowClient":
-    for name, value in _SETTINGS.items():
-        os.environ.setdefault(name, value)
-    from mlflow import MlflowClient
+    keep_private(project)
+    with reaching_mlflow(project):
+        from mlflow import MlflowClient
 
-    logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # It also raises every error that it logs.
-    project.home.mkdir(exist_ok=True)
-    # Processes that create one SQLite store at the same time crash.
-    with FileLock(project.home / "mlflow.lock"), reaching_mlflow(project):
-        if project.has_own_store and not has_store(project):
-            _create(project.home / "mlflow.db")
+        if not has_store(project):
+            # Processes that create one SQLite store at the same time crash.
+            with FileLock(project.home / "mlflow.lock"):
+                if not has_store(project):
+                    create_database(project.database)
         follow_move(project)
-        client = MlflowClient(project.tracking_uri, project.tracking_uri)
-        client.get_experiment_by_name(project.contract.name)
+        client = MlflowClient(project.tracking_uri, project.registry_uri)
+        client.search_experiments(max_results=1)
     return client
 
 
@@ -56,7 +46,7 @@ def experiment_id(client: "MlflowClient", project: Project) -> str:
     name = project.contract.name
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
-        location = str(project.home / "artifacts" / name) if project.has_own_store else None
+        location = f"{artifact_root(project)}/{name}" if project.has_own_store else None
         return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
@@ -74,43 +64,38 @@ def all_pages(search: Callable[[str | None], Any]) -> Iterator[Any]:
 
 @contextmanager
 def reaching_mlflow(project: Project) -> Iterator[None]:
-    from mlflow.exceptions import MlflowException
-    from sqlalchemy.exc import OperationalError
+    """Wrap every call of MLflow in this: it keeps MLflow quiet, and gives its errors a remedy."""
+    with quiet_mlflow():
+        from mlflow.exceptions import MlflowException
+        from sqlalchemy.exc import DatabaseError
 
-    try:
-        yield
-    except (MlflowException, OperationalError, sqlite3.OperationalError) as error:
-        remedy = "Check that the disk has room" if project.has_own_store else "Check the server and MLFLOW_TRACKING_URI"
-        problem = (
-            f"MLflow at {project.tracking_uri} failed: {str(error).splitlines()[0][:300]}. {remedy}, then try again."
-        )
-        raise ServiceError(without_secrets(problem)) from None
+        try:
+            yield
+        except (MlflowException, DatabaseError, sqlite3.DatabaseError) as error:
+            raise _explained(project, error) from None
 
 
-def _create(database: Path) -> None:
-    """Under another name first: a store whose making was cut short could never be opened."""
-    from mlflow.store.db.utils import _initialize_tables
-    from sqlalchemy import create_engine, event
+def _explained(project: Project, error: Exception) -> MlpipeError:
+    code = _sqlite_code(error)
+    if code == sqlite3.SQLITE_FULL:
+        return explain_os_error(OSError(errno.ENOSPC, str(error)))
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) and project.has_own_store:
+        return damaged(project)
+    cause = str(error).partition("\n")[0][:300]
+    if _UPGRADE_COMMAND in str(error):  # MLflow has no error code for this.
+        cause = "its tables are those of another MLflow version"
+        remedy = f"Back it up, run `{_UPGRADE_COMMAND} {shlex.quote(project.tracking_uri)}`"
+    elif getattr(error, "error_code", None) in ("PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_ALREADY_EXISTS"):
+        remedy = f"Check that your MLflow user may edit the experiment and the model {project.contract.name!r}"
+    elif project.has_own_store and project.registry_uri == project.tracking_uri:
+        remedy = "Check that the disk has room and that the project can be written to"
+    else:
+        remedy = "Check the server, MLFLOW_TRACKING_URI and MLFLOW_REGISTRY_URI"
+    places = " and ".join(dict.fromkeys([project.tracking_uri, project.registry_uri]))
+    return ServiceError(without_secrets(f"MLflow at {places} failed: {cause}. {remedy}, then try again."))
 
-    draft = database.with_suffix(".draft")
-    draft.unlink(missing_ok=True)
-    engine = create_engine(f"sqlite:///{draft}")
-    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
-    _initialize_tables(engine)
-    engine.dispose()
-    draft.replace(database)
 
-
-def follow_move(project: Project) -> None:
-    """Point the embedded store at its artifacts again after the project's folder has moved."""
-    home = project.home
-    if not (project.has_own_store and has_store(project)):
-        return
-    with closing(sqlite3.connect(home / "mlflow.db", timeout=60)) as database, database:
-        stored = database.execute("SELECT name, artifact_location FROM experiments").fetchall()
-        for name, location in stored:
-            root = str(location).removesuffix(f"/artifacts/{name}")
-            if root != location and root.endswith("/.mlpipe") and root != str(home):
-                for table, column in _PATH_COLUMNS.items():
-                    moved = f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1)"
-                    database.execute(f"{moved} WHERE instr({column}, :old) = 1", {"old": f"{root}/", "new": f"{home}/"})
+def _sqlite_code(error: BaseException | None) -> int | None:
+    if error is None or isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", None)
+    return _sqlite_code(error.__cause__)
