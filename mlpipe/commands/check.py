@@ -1,14 +1,19 @@
 """`mlpipe check`: validate the contract and the data; train nothing."""
 
 import os
+from pkgutil import resolve_name
 from typing import Any
 
-from mlpipe.contract.load import load_project
+from mlpipe.contract.load import ContractError, load_project
 from mlpipe.data.snapshot import take_snapshot
 from mlpipe.running.idle import require_data
 from mlpipe.services.session import services_for
 from mlpipe.state.ledger import read_ledger
 from mlpipe.state.lock import exclusive
+from mlpipe.state.project import Project
+
+# Prefect reads the schedule, so it is the judge. Found by name, as the library does not import Prefect.
+SCHEDULE_OF = "mlpipe.flows.deployments:schedule_of"
 
 
 def check(
@@ -28,6 +33,7 @@ def check(
     snapshot = take_snapshot(project)
     require_data(project, snapshot)
     preflight(project, snapshot)
+    _check_settings(project)
     cluster = services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit, prefect=False)
     with exclusive(project), cluster as services:
         from mlpipe.data.dataset import split_rows
@@ -44,3 +50,16 @@ def check(
                 dataset = split_rows(client, intake, project.storage, ledger.split, will_learn=False)
                 found |= {"split": dataset.describe(), "notes": [*found["notes"], *plan_course(client, dataset).notes]}
     return {"ok": not found["problem"] and not intake.rejected, **found}
+
+
+def _check_settings(project: Project) -> None:
+    """Those that a run would meet only when it fits, or `up` when it serves."""
+    if project.contract.retrain.cron:
+        resolve_name(SCHEDULE_OF)(project.contract.retrain)
+    if project.contract.parameters:
+        from mlpipe.running.trial_fits import check_parameters
+
+        try:
+            check_parameters(project.contract)
+        except ContractError as error:
+            raise error.located(project.text, project.path.name) from None
