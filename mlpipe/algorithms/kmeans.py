@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
@@ -20,7 +21,7 @@ _ROWS_TO_TRY_ON, _ROWS_FOR_SILHOUETTE = 5000, 2000
 _TRAITS, _SMALLEST_SHIFT, _SMALLEST_SHARE_SHIFT = 4, 0.4, 0.15
 _FEWEST_ROWS_TO_DESCRIBE = 5
 _MOST_WILD = 0.01
-_WEAK_SILHOUETTE, _NEAR_THE_BEST, _PERFECT = 0.25, 0.8, 0.999
+_WEAK_SILHOUETTE, _NEAR_THE_BEST, _NEAR_TIE, _PERFECT = 0.25, 0.8, 0.9, 0.999
 
 
 @stored
@@ -132,7 +133,12 @@ def _best_k(tried: list[dict[str, Any]]) -> int:
     if best["silhouette"] > _PERFECT:  # The index is not defined for clusters of identical rows.
         return best["k"]
     near = [own for own in tried if own["silhouette"] >= _NEAR_THE_BEST * best["silhouette"]]
-    return max(near or [best], key=itemgetter("calinski_harabasz"))["k"]
+    top = max(near or [best], key=itemgetter("calinski_harabasz"))
+    # The silhouette leans to fewer clusters, so it breaks a near tie only when it asks for more.
+    is_tied = [
+        own["k"] >= top["k"] and own["calinski_harabasz"] >= _NEAR_TIE * top["calinski_harabasz"] for own in tried
+    ]
+    return max(compress(tried, is_tied), key=itemgetter("silhouette"))["k"]
 
 
 def _first_centres(rows: np.ndarray, seed: int, *found: dict[str, Any] | None) -> Centres:
@@ -149,6 +155,17 @@ def _first_centres(rows: np.ndarray, seed: int, *found: dict[str, Any] | None) -
 def _sizes_and_inertias(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     squares = _squared_distances(rows, centres)
     return np.array([np.bincount(squares.argmin(1), own, len(centres)) for own in (None, squares.min(1))])
+
+
+def _nearest_rows(rows: np.ndarray, centres: np.ndarray) -> list[np.ndarray]:
+    nearest = np.argsort(_squared_distances(rows, centres), axis=0, kind="stable")[:_FEWEST_ROWS_TO_DESCRIBE]
+    return list(rows[np.unique(nearest)])
+
+
+def _blurred(spread: Spread, blocks: list[Any], centres: np.ndarray) -> np.ndarray:
+    """The centre of one or two rows would give them away, so each becomes the mean of the few rows nearest to it."""
+    rows = np.array(spread.total("find near rows", _nearest_rows, blocks, centres))
+    return np.array([np.mean(_nearest_rows(rows, centre[None]), axis=0) for centre in centres])
 
 
 def fit(spread: Spread) -> tuple[Centres, dict[str, Any]]:
@@ -170,6 +187,10 @@ def fit(spread: Spread) -> tuple[Centres, dict[str, Any]]:
         rows = da.concatenate([da.from_delayed(block, (size, width), np.float64) for block, size in shapes])
         centres = KMeans(k, init=start.centres).fit(rows).cluster_centers_
     sizes, inertias = spread.total("measure clusters", _sizes_and_inertias, blocks, centres)
+    if (is_tiny := sizes < _FEWEST_ROWS_TO_DESCRIBE).any():
+        centres = centres.copy()
+        centres[is_tiny] = _blurred(spread, blocks, centres[is_tiny])
+        sizes, inertias = spread.total("measure clusters again", _sizes_and_inertias, blocks, centres)
     return replace(start, centres=centres, sizes=sizes, inertia=float(inertias.sum())), {"k": k}
 
 

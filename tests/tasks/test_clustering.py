@@ -5,13 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.cluster import KMeans
+from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
 import mlpipe
 from mlpipe.contract.load import load_project
+from mlpipe.scoring.model import load_model
 from mlpipe.tasks.clustering import Clustering
 from mlpipe.tasks.other_heads import Clusters
+from mlpipe.tracking.lookup import find_model
 
 CENTRES = np.array([[20, 20_000, 1], [60, 20_000, 9], [40, 90_000, 5], [80, 90_000, 15]])
 FEATURES = ["years", "income", "visits"]
@@ -62,6 +65,23 @@ def test_inertia_over_several_blocks_is_within_a_hundredth_of_scikit_learns(fold
     inertia = ((scaled - scaled.groupby(labels).transform("mean")) ** 2).to_numpy().sum()
     assert labels.nunique() == 6
     assert inertia <= 1.01 * KMeans(6, n_init=3, random_state=0).fit(scaled).inertia_
+
+
+def test_the_three_cultivars_of_the_wine_data_are_found(folder, drafted):
+    wine = load_wine(as_frame=True)
+    drafted(wine.data, task="clustering")
+    folder.run()
+    found = mlpipe.predict(folder.path, wine.data)["prediction"]
+    assert found.nunique() == 3 and adjusted_rand_score(wine.target, found) > 0.8
+
+
+def test_no_stored_centre_is_a_row(folder, drafted, edit):
+    frame, _ = customers([30, 30, 10])
+    drafted(frame[FEATURES], task="clustering")
+    edit("max_k: 12", "k: 20")
+    folder.run()
+    assert len(load_model(find_model(folder.project, "champion")[1]).fitted.centres) == 20
+    assert mlpipe.predict(folder.path, frame)["distance"].min() > 1e-4
 
 
 def test_the_number_of_a_cluster_that_is_gone_is_not_used_again():
