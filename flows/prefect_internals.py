@@ -1,5 +1,9 @@
-"""The embedded Prefect server's SQLite database: made quickly, upgraded once, and cleared of dead runs."""
+"""All that the embedded server needs of Prefect's insides. pyproject.toml holds Prefect to one minor release for it.
 
+`prefect server start` takes no socket of ours, makes its database slowly, and loses the last task runs when it stops.
+"""
+
+import asyncio
 import contextlib
 import os
 import sqlite3
@@ -11,14 +15,17 @@ from typing import Any
 import prefect
 import sqlalchemy
 from filelock import FileLock
-from prefect.server import models
+from prefect.server.api.server import create_app
 from prefect.server.database import provide_database_interface
-from prefect.server.orchestration.core_policy import MinimalFlowPolicy
-from prefect.server.schemas.states import Crashed, StateType
+from prefect.server.utilities.messaging.memory import Topic
 
 # Kept in the database's header once it is up to date, which saves loading the migrations at every start.
 STAMP = zlib.crc32(prefect.__version__.encode()) >> 1
-UNDER_WAY = (StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
+
+
+async def create_server_app(database: Path, *, lasting: bool) -> Any:
+    await prepare(database)
+    return create_app(ephemeral=not lasting)
 
 
 async def prepare(path: Path) -> None:
@@ -78,16 +85,10 @@ def _write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-async def crash_unfinished_runs() -> None:
-    """Mark every run that is under way as crashed, which frees its concurrency slot. For when none can be alive."""
-    interface = provide_database_interface()
-    reason = "The process ended without a word; it was killed, or the machine stopped."
-    async with interface.session_context(begin_transaction=True, with_for_update=True) as session:
-        for run in (await session.scalars(_under_way(interface.FlowRun))).all():
-            await models.flow_runs.set_flow_run_state(session, run, Crashed(message=reason), True, MinimalFlowPolicy)
-        for run in (await session.scalars(_under_way(interface.TaskRun))).all():
-            await models.task_runs.set_task_run_state(session, run, Crashed(message=reason), force=True)
-
-
-def _under_way(table: Any) -> sqlalchemy.Select:
-    return sqlalchemy.select(table.id).where(table.state_type.in_(UNDER_WAY))
+async def events_handled() -> None:
+    """Task runs arrive as events. Prefect's services write what they hold when they stop, but drop what is queued."""
+    queues = [subscription._queue for subscription in Topic.by_name("events")._subscriptions]
+    quiet_turns = 0
+    while quiet_turns < 3:
+        await asyncio.sleep(0.005)
+        quiet_turns = quiet_turns + 1 if all(queue.empty() for queue in queues) else 0
