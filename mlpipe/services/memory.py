@@ -3,7 +3,7 @@
 from mlpipe.errors import InputError
 
 LIBRARY_BYTES = 500_000_000
-BYTES_PER_FILE_BYTE = 15
+BYTES_PER_FILE_BYTE = 35
 ENOUGH_BYTES = 2_000_000_000
 """Rows are handled in blocks, so past some size the need stops growing."""
 
