@@ -13,6 +13,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import psutil
+
 from mlpipe.errors import InputError, MlpipeError, ServiceError
 from mlpipe.offline import offline_environment
 from mlpipe.services.accounts import admit_only
@@ -101,12 +103,21 @@ class Child:
                 self.process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self.process.wait(grace)
+            # Python's resource tracker outlasts this signal, to remove the others' semaphores. It then ends too.
+            family = psutil.Process(self.process.pid).children() if self.process.poll() is None else []
+            self._signal_all(signal.SIGTERM)
+            deadline = time.monotonic() + 2
+            while any(map(_runs, family)) and time.monotonic() < deadline:
+                time.sleep(0.005)
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):  # Linux's and macOS's "all gone".
-                os.killpg(self._watchdog.pid, signal.SIGKILL)
+            self._signal_all(signal.SIGKILL)
             self._watchdog.communicate()
             self.process.wait()
             os.close(self._replies)
+
+    def _signal_all(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # Linux's and macOS's "all gone".
+            os.killpg(self._watchdog.pid, number)
 
 
 def begin() -> dict[str, Any]:
@@ -152,6 +163,12 @@ def private_folder(folder: Path) -> Path:
     folder.mkdir(0o700, exist_ok=True)
     folder.chmod(0o700)
     return folder
+
+
+def _runs(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _open_log(path: Path) -> BinaryIO:

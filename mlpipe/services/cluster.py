@@ -1,30 +1,27 @@
 """The local Dask cluster, run as a child process.
 
-This process imports the libraries once and forks the scheduler and the workers, which all need them. It then does the
-job of Dask's nannies, since those would start every worker from nothing: it replaces workers that die or outgrow
-their memory. It runs no other Python thread and no event loop, so it can fork safely at any time.
+This process holds Dask's nannies. The scheduler and the workers all need the same libraries, so they start from a fork
+server that has imported them once. `LocalCluster` would keep the scheduler here, to import them a second time.
 """
 
 import asyncio
-import contextlib
+import gc
 import multiprocessing
+import multiprocessing.forkserver
 import sys
-import time
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+import tempfile
+from multiprocessing.connection import Connection
 from typing import Any
-
-import psutil
 
 from mlpipe.services.accounts import admit_only
 from mlpipe.services.child import LOOPBACK, announce, begin
 from mlpipe.services.memory import ENOUGH_BYTES
-from mlpipe.services.preload import preload
 
-FORKS = sys.platform == "linux"  # The system libraries of macOS do not survive a fork.
-KILL_AT_SHARE_OF_LIMIT = 0.95
+START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"  # The libraries of macOS do not survive a fork.
 
 SETTINGS = {
+    # Python's default, which `main` sets. Told "forkserver", Dask would import pandas here to no purpose.
+    "distributed.worker.multiprocessing-method": None,
     # A long fit holds the GIL. That is no sign of a dead worker; a closed connection is.
     "distributed.scheduler.worker-ttl": None,
     "distributed.admin.tick.limit": "1d",
@@ -40,84 +37,62 @@ SETTINGS = {
 
 
 def main(options: dict[str, Any]) -> None:
-    if FORKS:
-        preload()
-    from dask.system import CPU_COUNT
-    from distributed.system import MEMORY_LIMIT
-
-    count = options["workers"] or max(1, min(CPU_COUNT, MEMORY_LIMIT // (options["memory_limit"] or ENOUGH_BYTES)))
-    limit = options["memory_limit"] or MEMORY_LIMIT // count
-    addresses, send_address = multiprocessing.Pipe(duplex=False)
-    scheduler = _start(options["guests"], _run_scheduler, options["dashboard_port"], count, send_address)
-    send_address.close()
-    address = addresses.recv()
-
-    def start_worker() -> BaseProcess:
-        return _start(options["guests"], _run_worker, address, limit, options["spill"])
-
-    workers = [start_worker() for _ in range(count)]
-    if addresses not in wait([addresses, *(worker.sentinel for worker in workers)]):
-        sys.exit("a worker stopped while it was starting")
-    announce(options, scheduler=address, dashboard=addresses.recv())
-    while scheduler.is_alive():
-        wait([process.sentinel for process in (scheduler, *workers)], timeout=0.1)
-        for number, worker in enumerate(workers):
-            if not worker.is_alive():
-                print(f"worker {worker.pid} ended with status {worker.exitcode}; starting another")
-                if worker.exitcode == 1:
-                    time.sleep(1)  # It raised an error, as it may well do again at once.
-                workers[number] = start_worker()
-            elif _resident_bytes(worker) > KILL_AT_SHARE_OF_LIMIT * limit:
-                print(f"worker {worker.pid} outgrew its {limit:,} bytes of memory")
-                worker.kill()
-    sys.exit(f"the scheduler ended with status {scheduler.exitcode}")
-
-
-def _start(guests: list[int], target: Any, *arguments: Any) -> BaseProcess:
-    context: Any = multiprocessing.get_context("fork" if FORKS else "spawn")
-    process = context.Process(target=_run, args=(guests, target, *arguments), daemon=True)
-    process.start()
-    return process
-
-
-def _run(guests: list[int], target: Any, *arguments: Any) -> None:
+    multiprocessing.set_start_method(START_METHOD)
+    if START_METHOD == "forkserver":
+        tempfile.tempdir = options["sockets"]
+        multiprocessing.set_forkserver_preload(["mlpipe.services.preload"])
+        multiprocessing.forkserver.ensure_running()  # Its imports overlap with ours.
+    gc.disable()
     import dask
 
-    admit_only(guests)
     dask.config.set(SETTINGS)
-    asyncio.run(target(*arguments))
+    asyncio.run(_run_nannies(options))
 
 
-def _resident_bytes(process: BaseProcess) -> int:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(process.pid).memory_info().rss
-    return 0
+async def _run_nannies(options: dict[str, Any]) -> None:
+    from dask.system import CPU_COUNT
+    from distributed import Nanny
+    from distributed.system import MEMORY_LIMIT
+
+    from mlpipe.services.dask_servers import LocalWorker
+
+    gc.freeze()
+    gc.enable()
+    replies, reply_to = multiprocessing.Pipe(duplex=False)
+    scheduler = multiprocessing.Process(target=_run_scheduler, args=(options, reply_to), daemon=True)
+    scheduler.start()
+    reply_to.close()
+    addresses = replies.recv()
+    count = options["workers"] or max(1, min(CPU_COUNT, MEMORY_LIMIT // (options["memory_limit"] or ENOUGH_BYTES)))
+    settings = {
+        "worker_class": LocalWorker,
+        "guests": options["guests"],
+        "host": LOOPBACK,
+        "dashboard_address": f"{LOOPBACK}:0",
+        "nthreads": 1,
+        "memory_limit": options["memory_limit"] or MEMORY_LIMIT // count,
+        "local_directory": options["spill"],
+    }
+    nannies = await asyncio.gather(*(Nanny(addresses["scheduler"], **settings) for _ in range(count)))
+    announce(options, **addresses)
+    await asyncio.gather(*(nanny.finished() for nanny in nannies))
+    sys.exit("every worker has closed" if scheduler.is_alive() else f"the scheduler ended with {scheduler.exitcode}")
 
 
-async def _run_scheduler(dashboard_port: int, workers: int, parent: Connection) -> None:
-    from mlpipe.services.dask_servers import LocalScheduler as Scheduler
+def _run_scheduler(options: dict[str, Any], parent: Connection) -> None:
+    import dask
 
-    dashboard = f"{LOOPBACK}:{dashboard_port}"
-    async with Scheduler(host=LOOPBACK, port=0, protocol="tcp", dashboard=True, dashboard_address=dashboard) as server:
-        parent.send(server.address)
-        while len(server.running) < workers:
-            await asyncio.sleep(0.01)
-        parent.send(f"http://{LOOPBACK}:{server.http_server.port}/status")
-        await server.finished()
+    from mlpipe.services.dask_servers import LocalScheduler
 
+    async def serve() -> None:
+        page = f"{LOOPBACK}:{options['dashboard_port']}"
+        async with LocalScheduler(host=LOOPBACK, port=0, protocol="tcp", dashboard=True, dashboard_address=page) as it:
+            parent.send({"scheduler": it.address, "dashboard": f"http://{LOOPBACK}:{it.http_server.port}/status"})
+            await it.finished()
 
-async def _run_worker(scheduler: str, memory_limit: int, spill: str) -> None:
-    from mlpipe.services.dask_servers import LocalWorker as Worker
-
-    async with Worker(
-        scheduler,
-        host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:0",
-        nthreads=1,
-        memory_limit=memory_limit,
-        local_directory=spill,
-    ) as worker:
-        await worker.finished()
+    admit_only(options["guests"])
+    dask.config.set(SETTINGS)
+    asyncio.run(serve())
 
 
 if __name__ == "__main__":

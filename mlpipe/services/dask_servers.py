@@ -7,6 +7,7 @@ from tornado.httputil import HTTPServerRequest
 from tornado.routing import AnyMatches, Matcher, Rule, RuleRouter
 from tornado.web import Application, ErrorHandler
 
+from mlpipe.services.accounts import admit_only
 from mlpipe.services.web import is_local
 
 
@@ -28,4 +29,6 @@ class LocalScheduler(_LocalPages, Scheduler):
 
 
 class LocalWorker(_LocalPages, Worker):
-    pass
+    def __init__(self, *arguments: Any, guests: list[int], **named: Any) -> None:
+        admit_only(guests)  # A nanny makes this in a new process.
+        super().__init__(*arguments, **named)

@@ -63,7 +63,13 @@ def launch_prefect(home: Path, guests: Collection[int], listener: socket.socket,
 
 
 def launch_cluster(
-    home: Path, guests: Collection[int], spill: Path, workers: int | None, memory_limit: str | None, dashboard_port: int
+    home: Path,
+    guests: Collection[int],
+    spill: Path,
+    sockets: str,
+    workers: int | None,
+    memory_limit: str | None,
+    dashboard_port: int,
 ) -> Child:
     if workers is not None and workers < 1:
         raise InputError(f"--workers {workers} leaves nobody to do the work. Give 1 or more.")
@@ -72,6 +78,7 @@ def launch_cluster(
         "memory_limit": parse_limit(memory_limit) if memory_limit else None,
         "dashboard_port": dashboard_port,
         "spill": str(spill),
+        "sockets": sockets,
     }
     # A fixed hash seed makes all workers, and all runs, agree on the order of a set.
     env = {**os.environ, **ONE_THREAD, "PYTHONHASHSEED": "1"}

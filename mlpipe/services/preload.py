@@ -1,4 +1,4 @@
-"""What the local cluster imports once, before it forks its scheduler and workers."""
+"""Imported by the local cluster's fork server, so that the scheduler and the workers start with all this loaded."""
 
 import gc
 from importlib import import_module
@@ -6,7 +6,7 @@ from importlib import import_module
 MODULES = (
     "pandas",
     "pyarrow.parquet",
-    "distributed",
+    "mlpipe.services.dask_servers",
     "great_expectations",
     "lightgbm",
     "faiss",
@@ -23,10 +23,11 @@ MODULES = (
 )
 
 
-def preload() -> None:
-    gc.disable()
+gc.disable()
+try:
     for name in MODULES:
         import_module(name)
+finally:
     # The collector would otherwise walk these objects again and again, and copy their pages in every fork.
     gc.freeze()
     gc.enable()

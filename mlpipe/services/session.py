@@ -9,7 +9,7 @@ from mlpipe.services.child import Child, listen, url_of
 from mlpipe.services.launchers import launch_cluster, launch_prefect
 from mlpipe.services.live import live_servers
 from mlpipe.services.named import check_reachable
-from mlpipe.services.spill import spill_folder
+from mlpipe.services.spill import socket_folder, spill_folder
 
 FLUSH_SECONDS = 30
 
@@ -42,7 +42,8 @@ class Services:
         if not self._scheduler:
             listen(dashboard_port, "--dashboard-port").close()
             spill = self._stack.enter_context(spill_folder(self.home))
-            child = launch_cluster(self.home, self.guests, spill, workers, memory_limit, dashboard_port)
+            sockets = self._stack.enter_context(socket_folder())
+            child = launch_cluster(self.home, self.guests, spill, sockets, workers, memory_limit, dashboard_port)
             self.children["cluster"] = child
             self._stack.callback(child.stop)
 

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -102,6 +103,18 @@ def test_no_process_outlives_its_command_even_after_kill_9(story):
         eventually(lambda family=family: not alive(family), 10)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the fork server")
+def test_no_socket_or_semaphore_of_the_cluster_stays_behind(tmp_path):
+    with services_for(tmp_path, workers=1, prefect=False) as services:
+        services.scheduler_address()
+        cluster = psutil.Process(services.children["cluster"].process.pid)
+        mapped = [line.split() for line in Path(f"/proc/{cluster.pid}/maps").read_text().splitlines()]
+        semaphores = {int(fields[4]) for fields in mapped if "/dev/shm/sem." in fields[-2] + fields[-1]}
+        sockets = [link.laddr for child in cluster.children() for link in child.net_connections("unix") if link.laddr]
+    assert semaphores and not semaphores & {entry.inode() for entry in os.scandir("/dev/shm")}
+    assert sockets and not any(map(os.path.exists, sockets))
+
+
 def test_the_terminal_and_the_users_home_stay_clean(story):
     assert story["output"] == ("", "")
     assert os.listdir(story["sandbox"].env["HOME"]) == []
@@ -140,6 +153,10 @@ def test_workers_use_one_thread_each(dask_client):
     assert list(dask_client.run(pools).values()) == [{1}, {1}]
 
 
+def test_workers_start_with_the_libraries_loaded(dask_client):
+    assert all(dask_client.run(gc.get_freeze_count).values()) == (sys.platform == "linux")
+
+
 def test_a_killed_worker_is_replaced_and_its_task_is_done_again(dask_client, tmp_path):
     def die_once(marker):
         if not marker.exists():
@@ -170,7 +187,7 @@ def test_a_worker_that_outgrows_its_limit_is_ended(tmp_path):
         with pytest.raises(KilledWorker):
             client.submit(hog).result(100)
         assert client.submit(abs, -1).result(60) == 1
-    assert "outgrew its 600,000,000 bytes" in (tmp_path / "logs/dask.log").read_text()
+    assert "exceeded 95% memory budget" in (tmp_path / "logs/dask.log").read_text()
 
 
 def test_spilled_rows_do_not_stay_on_disk(tmp_path):
@@ -283,7 +300,7 @@ def test_the_switches_stay_until_the_last_of_overlapping_calls_ends(monkeypatch)
 MIGRATE = """
 import asyncio, sys
 from pathlib import Path
-from mlpipe.flows import database
+from mlpipe.flows import prefect_internals as database
 Path("fast.db").write_bytes(database.empty_database())
 Path("prefect.db").touch()  # Not stamped, so Prefect migrates it in its own way.
 asyncio.run(database.prepare(Path("prefect.db")))
