@@ -1,10 +1,17 @@
-# A Dask cluster for the Dask Kubernetes operator. docs/deploy.md lists the secrets that it needs.
-apiVersion: kubernetes.dask.org/v1
-kind: DaskCluster
+# A Dask cluster of plain Deployments. docs/deploy.md lists the secrets that it needs.
+# Dask's operator rolls out no new image, and scales down only through a dashboard port that has no login.
+apiVersion: apps/v1
+kind: Deployment
 metadata:
-  name: mlpipe
+  name: mlpipe-scheduler
 spec:
-  scheduler:
+  replicas: 1
+  strategy: {type: Recreate}  # two releases must not share a cluster
+  selector:
+    matchLabels: {app: mlpipe-scheduler}
+  template:
+    metadata:
+      labels: {app: mlpipe-scheduler}
     spec:
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
@@ -27,15 +34,29 @@ spec:
       volumes:
         - name: tls
           secret: {secretName: mlpipe-dask-tls}
-    service:
-      type: ClusterIP
-      selector:
-        dask.org/cluster-name: mlpipe
-        dask.org/component: scheduler
-      ports:
-        - {name: tcp-comm, port: 8786, targetPort: tcp-comm}
-  worker:
-    replicas: 2
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: mlpipe-scheduler
+spec:
+  type: ClusterIP
+  selector: {app: mlpipe-scheduler}
+  ports:
+    - {name: tcp-comm, port: 8786, targetPort: tcp-comm}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mlpipe-worker
+spec:
+  replicas: 2
+  strategy: {type: Recreate}  # two releases must not share a cluster
+  selector:
+    matchLabels: {app: mlpipe-worker}
+  template:
+    metadata:
+      labels: {app: mlpipe-worker}
     spec:
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
@@ -43,8 +64,8 @@ spec:
         - name: worker
           image: mlpipe:local
           args:
-            [dask, worker, "tls://mlpipe-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1",
-             --memory-limit, 4GB, --no-dashboard, --dashboard-address, "127.0.0.1:8790"]
+            [dask, worker, "tls://mlpipe-scheduler:8786", --nthreads, "1", --memory-limit, 4GB,
+             --no-dashboard, --dashboard-address, "127.0.0.1:8790"]
           envFrom:
             - configMapRef: {name: mlpipe-dask}
             - secretRef: {name: mlpipe-storage}

@@ -25,19 +25,15 @@ SECRET = re.compile("PASSWORD|_KEY$|ACCESS_KEY|AUTH_STRING|CONNECTION_URL")
 def manifests():
     listed = YAML(typ="safe").load(DEPLOY / "kubernetes/kustomization.yaml")["resources"]
     return {
-        document["kind"]: document
+        (document["kind"], document["metadata"]["name"]): document
         for name in listed
         for document in YAML(typ="safe").load_all(DEPLOY / "kubernetes" / name)
     }
 
 
 def pods():
-    cluster = manifests()["DaskCluster"]["spec"]
-    return [
-        cluster["scheduler"]["spec"],
-        cluster["worker"]["spec"],
-        manifests()["Deployment"]["spec"]["template"]["spec"],
-    ]
+    names = ("mlpipe-scheduler", "mlpipe-worker", "mlpipe-pool-worker")
+    return [manifests()["Deployment", name]["spec"]["template"]["spec"] for name in names]
 
 
 def test_the_image_copies_what_exists_and_switches_off_calls_home():
@@ -101,7 +97,7 @@ def test_compose_accepts_the_file_with_secrets_and_refuses_it_without(new_sandbo
 
 
 def test_the_pods_are_unprivileged_bounded_and_use_tls():
-    config = manifests()["ConfigMap"]
+    config = manifests()["ConfigMap", "mlpipe-dask"]
     assert config["data"] == SERVICES["dask-scheduler"]["environment"]
     for pod in pods():
         (container,) = pod["containers"]
@@ -109,7 +105,15 @@ def test_the_pods_are_unprivileged_bounded_and_use_tls():
         assert container["resources"]["limits"]["memory"]
         assert {"configMapRef": {"name": config["metadata"]["name"]}} in container["envFrom"]
         assert {mount["name"] for mount in container["volumeMounts"]} == {volume["name"] for volume in pod["volumes"]}
-    assert manifests()["DaskCluster"]["spec"]["scheduler"]["service"]["type"] == "ClusterIP"
+
+
+def test_the_service_reaches_the_scheduler_and_no_pod_needs_an_operator():
+    assert {kind for kind, _ in manifests()} == {"ConfigMap", "Deployment", "Service", "PersistentVolumeClaim"}
+    service, scheduler = (manifests()[kind, "mlpipe-scheduler"]["spec"] for kind in ("Service", "Deployment"))
+    assert service["type"] == "ClusterIP"
+    assert service["selector"] == scheduler["selector"]["matchLabels"] == scheduler["template"]["metadata"]["labels"]
+    ports = {port["name"]: port["containerPort"] for port in pods()[0]["containers"][0]["ports"]}
+    assert [ports[port["targetPort"]] for port in service["ports"]] == [8786]
 
 
 def test_dask_knows_every_option_that_the_files_give_it():
