@@ -67,7 +67,7 @@ def _mark_missing(column: Drafted, markers: list[str], meaning: str = "missing")
 
 
 def _allow_infinity(column: Drafted) -> None:
-    cells = [*column.odd_cells(column.settings), *column.settings.get("missing_values", ())]
+    cells = column.odd_cells(column.settings)
     if any(cell.lower().lstrip("+-") in ("inf", "infinity") for cell in cells):
         _mark_missing(column, ["inf", "-inf"])
 

@@ -82,6 +82,7 @@ def try_number(column: Drafted, texts: pa.Array, unit: str | None) -> bool:
         if plain > 2:
             column.remarks.append(f"not taken as a number, for cells such as {shapes(list(odd)) or 'bands'}")
         return False
+    words = [word for word in words if word.lower().lstrip("+-") not in ("inf", "infinity")]
     column.retype(**settings, **({"missing_values": words} if words else {}))
     column.remarks += [f"{listed(words)} taken to mean missing"] if words else []
     column.remarks += [f"read without its {unit}"] if unit else []

@@ -115,12 +115,18 @@ def _find_header(filled: Rows) -> int:
 
 def _has_moved(filled: Rows, stated: int, found: int) -> bool:
     """Whether the row stated is part of a longer title, or is data below a shorter one."""
-    names = filled[found][: _reach(filled[found])]
-    if any(_is_numbers([name]) for name in names if name) or len(set(names)) < len(names):
+    names, row = filled[found][: _reach(filled[found])], filled[stated]
+    if stated == found or any(_is_numbers([name]) for name in names if name):
         return False
     if stated < found:
-        return _reach(filled[stated]) == 1
-    return len(names) >= _reach(filled[stated]) and any(_is_numbers([cell]) for cell in filled[stated] if cell)
+        return _reach(row) == 1
+    below = {cell for other in filled[stated + 1 :] if other != row for cell in enumerate(other)}
+    is_data = any(
+        (place, cell) in below or (_is_numbers([cell]) and not re.fullmatch(r"(19|20)\d\d", cell))
+        for place, cell in enumerate(row)
+        if cell
+    )
+    return is_data and len(names) >= _reach(row)
 
 
 def _with_row_names(layout: Layout, rows: Rows) -> Layout:

@@ -39,9 +39,13 @@ def plan_blocks(file: DataFile, reading: Reading) -> tuple[int, list[tuple[int |
         blocks: list[tuple[int | None, int]] = []
         start = text.tell()
         while block := read_block(text, layout.dialect, delimited.BLOCK_CHARACTERS):
-            blocks.append((start, block.count("\n")))
+            blocks.append((start, _count_rows(block, layout)))
             start = text.tell()
         return layout.width, blocks or [(None, 0)]
+
+
+def _count_rows(block: str, layout: Layout) -> int:
+    return len(split_block(block, layout)) if '"' in block or "\n\n" in block else block.count("\n")
 
 
 def read_cells(file: DataFile, reading: Reading, start: int | None, first_row: int) -> Iterator[tuple[pa.Table, bool]]:

@@ -94,15 +94,17 @@ def _footer(table: pa.Table, row: int) -> str | None:
 
 def _adds_up(table: pa.Table, row: int, cells: list[str]) -> bool:
     """A total with no word to it: each cell is the sum of many above it."""
+    most = 0
     for place, cell in enumerate(cells):
         if cell:
             try:
                 above, total = table.column(place)[:row].drop_null().cast(pa.float64()).to_numpy(), float(cell)
             except ValueError:
                 return False
-            if np.count_nonzero(above) < _FEWEST_ROWS or not np.isclose(above.sum(), total, rtol=1e-4):
+            if not np.isclose(above.sum(), total, rtol=1e-4):
                 return False
-    return True
+            most = max(most, int(np.count_nonzero(above)) if total else 0)
+    return most >= _FEWEST_ROWS
 
 
 def _cells(table: pa.Table, row: int) -> list[str]:

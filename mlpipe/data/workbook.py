@@ -1,6 +1,7 @@
 """Read one sheet of a workbook as cells of text, as a CSV file of it would hold them."""
 
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
@@ -24,11 +25,10 @@ def read_sheet(file: DataFile, reading: Reading) -> tuple[Rows, set[int]]:
 
 
 def _chosen_sheet(book: CalamineWorkbook, wanted: str | None) -> list[list[Any]]:
+    sheet_named = partial(book.get_sheet_by_name, load_merged_cells=False)
     if wanted and wanted in book.sheet_names:
-        return book.get_sheet_by_name(wanted).to_python()
-    shown = (
-        book.get_sheet_by_name(own.name) for own in book.sheets_metadata if own.visible == SheetVisibleEnum.Visible
-    )
+        return sheet_named(wanted).to_python()
+    shown = (sheet_named(own.name) for own in book.sheets_metadata if own.visible == SheetVisibleEnum.Visible)
     filled = [sheet for sheet in shown if sheet.height]
     if len(filled) > 1:
         raise FileError(

@@ -4,8 +4,9 @@ from datetime import datetime
 import pytest
 
 from mlpipe.contract.columns import Reading
+from mlpipe.data import delimited
 from mlpipe.data.files import list_files
-from mlpipe.data.read import column_names, plan_pieces
+from mlpipe.data.read import column_names, plan_pieces, read_piece
 from mlpipe.errors import FileError
 
 TYPES = {"code": "category", "amount": "number", "day": "datetime", "label": "label"}
@@ -167,3 +168,56 @@ def test_names_and_size_come_from_the_start_of_the_file(saved):
     (file,) = list_files(str(saved("Title\n a ,b\n" + "1,x\n" * 600_000)))
     assert column_names(file, Reading()) == ["a", "b"]
     assert plan_pieces(file, Reading())[0].rows == pytest.approx(600_000, rel=0.01)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_blocks_of_a_large_file_cover_every_row_once(saved, monkeypatch, encoding):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 500)
+    cells = ['"é,\r\n""x""\r\n"', '5" pipe', "", '"a\nb"']
+    text = "Title\r\nn,t,u\r\n" + "".join(f"{n},{cells[n % 4]}{',z' * (n % 3 > 0)}\r\n" for n in range(400))
+    (file,), reading = list_files(str(saved(text.encode(encoding)))), Reading(encoding=encoding)
+    pieces = plan_pieces(file, reading)
+    assert len(pieces) > 8 and sum(piece.rows for piece in pieces) == 400
+    for piece in pieces:
+        (table,) = read_piece(piece, reading)
+        numbers = range(piece.first_row, piece.first_row + piece.rows)
+        assert table["n"].to_pylist() == list(map(str, numbers))
+        assert table["t"].to_pylist() == [['é,\n"x"\n', '5" pipe', None, "a\nb"][n % 4] for n in numbers]
+
+
+def test_dates_far_into_a_file_settle_those_at_its_start(saved, load):
+    assert load(saved("d\n" + "03/04/2024\n" * 120_000 + "25/03/2024\n"), d="datetime")["d"][0] == datetime(2024, 4, 3)
+
+
+def test_a_file_with_its_months_first_is_not_read_by_a_contract_s_order(saved, load):
+    days = load(saved("d\n03/25/2024\n04/03/2024\n"), Reading(date_format="%d/%m/%Y"), d="datetime")["d"]
+    assert days == [datetime(2024, 3, 25), datetime(2024, 4, 3)]
+
+
+@pytest.mark.parametrize(
+    ("last", "is_data"),
+    [
+        *((row, False) for row in ("Total,21,3", "Grand Total,21,", "Summe:,21,3", ",21,3", "(6 rows)", "----,--,--")),
+        ("Subtotal,21,3\nSource: the ward's records", False),
+        ("\ufeffKIND,n,y", False),
+        *((row, True) for row in ("Total knee,21,1", ",20,1", "knee,21,3", "hip")),
+    ],
+)
+def test_rows_that_are_not_data(saved, load, last, is_data):
+    text = "kind,n,y\n" + "".join(f"knee,{n},{n % 2}\n" for n in range(1, 7)) + last
+    assert len(load(saved(text), n="text")["n"]) == 6 + is_data
+
+
+def test_total_is_a_value_where_other_rows_have_it(saved, load):
+    assert len(load(saved("kind,n\n" + "Partial,1\nTotal,2\n" * 4), n="number")["n"]) == 8
+
+
+def test_joined_files_whose_columns_differ_in_order_are_refused(saved, load):
+    with pytest.raises(FileError, match="another order"):
+        load(saved("age,dose,y\n1,2,0\ndose,age,y\n2,1,0\n"), age="number")
+
+
+def test_r_s_row_names_have_no_header(saved, load):
+    assert load(saved('"x"\t"sex"\n"1"\t0.5\t"f"\n"2"\t1.5\t"m"\n'), x="number") == {"x": [0.5, 1.5]}
+    with pytest.raises(FileError, match="row names"):
+        load(saved("x\tsex\n1\t0.5\tf\n2\t1.5\tm\n"), x="number")
