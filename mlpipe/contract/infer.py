@@ -147,7 +147,7 @@ def _try_number(column: Drafted, texts: pa.Array) -> bool:
     unit = find_unit(texts)
     if not (_may_be(column, texts, {"type": "number", "unit": unit}) and try_number(column, texts, unit)):
         return False
-    _refine_number(column, stored_whole=share(texts, r"\d[.,]\d") == 0 and not unit)
+    _refine_number(column, stored_whole=share(texts, r"\d[.,](\d\d?|\d{4,})\b") == 0 and not unit)
     return True
 
 

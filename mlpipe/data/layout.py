@@ -48,11 +48,14 @@ class Layout:
 def text_layout(head: str, reading: Reading) -> Layout:
     check_width(1 + max(map(head.partition("\n")[0].count, _DELIMITERS)))
     fit, dialect, rows = _tried(head, reading.delimiter or ",")
-    if not (fit and reading.delimiter):
+    # A stated delimiter is in doubt only if it does not split the first row.
+    if not (reading.delimiter and fit and _find_header(_filled(rows)) == 0):
         best = max((_tried(head, mark) for mark in _DELIMITERS), key=lambda trial: trial[0])
         filled = _filled(best[2])
-        # A single column of numbers with decimal commas is what a stated delimiter that splits nothing is for.
-        if best[0] and not (reading.delimiter and _is_numbers(filled[_find_header(filled)])):
+        # One column of numbers with decimal commas is not two columns.
+        if best[0] > (fit if reading.delimiter else 0) and not (
+            reading.delimiter and _is_numbers(filled[_find_header(filled)])
+        ):
             _, dialect, rows = best
     layout = replace(sheet_layout(rows, reading), dialect=dialect)
     return _with_row_names(layout, rows) if head.startswith('"') else layout

@@ -155,6 +155,8 @@ def _parse(text: str, source: Source) -> Any:
 
 def _number(text: str, source: Source) -> Decimal | None:
     text = _CURRENCY.sub(r"\1", text)
+    if text[-1:] == "-":
+        text = "-" + text[:-1]
     if text[:1] == "(" and text[-1:] == ")":
         text = "-" + _CURRENCY.sub(r"\1", text[1:-1])
     for mark in _settled_mark(source) or _possible_marks(text, source):

@@ -87,7 +87,7 @@ def _footer(table: pa.Table, row: int) -> str | None:
         return TOTAL
     if place == 0 and not any(cells[1:]):
         is_count = re.fullmatch(r"\(?\d+ rows?( \w+)?[.)]?", word)
-        is_remark = re.match(r"(?i)(source|notes?|generated|exported|printed|created)\b.* |[*#]", word)
+        is_remark = re.match(r"(?i)(source|notes?|generated|exported|printed|created)\b.* |[*#`]", word)
         return NOTE if is_count or (is_alone and is_remark) else None
     return TOTAL if not all(cells) and _adds_up(table, row, cells) else None
 

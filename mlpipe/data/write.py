@@ -105,6 +105,8 @@ def _as_type(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.Chunke
 
 
 def _cell_texts(array: pa.Array) -> pa.Array:
+    if is_bytes(array.type):
+        return pc.replace_substring(as_text(array), "\0", "\\x00")
     if not pa.types.is_nested(array.type):
         return as_text(array)
     cells = array.to_pylist()

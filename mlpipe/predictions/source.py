@@ -7,14 +7,16 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.cast import conform
+from mlpipe.data.cells import is_text
 from mlpipe.data.files import Listing
 from mlpipe.data.habits import with_habits
 from mlpipe.data.headers import folded, match_headers
 from mlpipe.data.read import PIECE_ROWS, Piece, column_names, data_listing, naming, read_every_row, table_from_frame
-from mlpipe.data.stray_rows import EMPTY
+from mlpipe.data.stray_rows import EMPTY, HEADER, NOTE, TOTAL
 from mlpipe.errors import FileError, InputError, listed, nearest
 
 
@@ -43,19 +45,27 @@ class Source:
 
     def batches(self, *, everything: bool = False) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each batch as it was read, and the audit's columns of it in their types."""
+        self._strays.clear()
         if self._table is not None:
             for start in range(0, self._table.num_rows, PIECE_ROWS):
-                yield self._conformed(self._table.slice(start, PIECE_ROWS), start)
-        self._strays.clear()
-        wanted = [*self.columns, *(self.other_columns if everything else ())]
+                yield self._conformed(self._without_flagged(self._table.slice(start, PIECE_ROWS)), start)
+        wanted = [*self.columns, *(self.other_columns if everything else {"problems"}.intersection(self.other_columns))]
         for file in self._files:
             start = 0
             with naming(file):
                 for batch in read_every_row(Piece(file, 0, 0, 0), self.reading, wanted):
                     self._strays.update({reason: len(rows) for reason, rows in batch.strays.items()})
-                    if (table := batch.data).num_rows:
+                    if (table := self._without_flagged(batch.data)).num_rows:
                         yield self._conformed(table, start)
                     start += table.num_rows
+
+    def _without_flagged(self, table: pa.Table) -> pa.Table:
+        """`predict` keeps the rows that are not data, and says so in its column `problems`."""
+        if table.column_names.count("problems") != 1 or not is_text(table["problems"].type):
+            return table
+        is_stray = pc.is_in(table["problems"], pa.array([EMPTY, HEADER, NOTE, TOTAL]))
+        self._strays.update(table["problems"].filter(is_stray).to_pylist())
+        return table.filter(pc.invert(is_stray)) if pc.any(is_stray).as_py() else table
 
     def _take_note(self, headers: list[str]) -> None:
         found = match_headers(headers, self.columns)

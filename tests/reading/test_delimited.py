@@ -65,6 +65,14 @@ def test_each_way_of_saving_gives_the_clean_result(saved, load, way):
     assert load(saved(AS_PEOPLE_SAVE_IT[way]), **TYPES) == EXPECTED
 
 
+@pytest.mark.parametrize("way", AS_PEOPLE_SAVE_IT)
+@pytest.mark.parametrize(
+    "drafted", [Reading(delimiter=",", decimal="."), Reading(delimiter=";", decimal=",", header_row=2)]
+)
+def test_so_it_does_under_a_contract_drafted_from_another_way(saved, load, way, drafted):
+    assert load(saved(AS_PEOPLE_SAVE_IT[way]), drafted, **TYPES) == EXPECTED
+
+
 def test_gzip_and_odd_file_names(saved, load):
     assert load(saved(gzip.compress(CLEAN.encode()), "it's [1]*.CSV.GZ"), **TYPES) == EXPECTED
     with pytest.raises(FileError, match="not a whole gzip file"):

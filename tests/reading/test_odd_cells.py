@@ -51,6 +51,7 @@ def among(cells, odd, count=40):
         (AMOUNTS, "<1.8", 1.7),
         (AMOUNTS, "<=1.8", 1.8),
         (AMOUNTS, "< 0.05", 0.04),
+        (AMOUNTS, "12.5-", -12.5),
         (AMOUNTS, ">1,000", 1001),
         (AMOUNTS, "($1,200.50)", -1200.5),
         *((AMOUNTS, odd, None) for odd in (".", ".A", "NA", "NULL", "\\N", "#N/A", "#DIV/0!", "n/a", "-", "refused")),
