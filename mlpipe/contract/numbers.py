@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -28,7 +29,8 @@ def why_a_code(column: Drafted, texts: pa.Array) -> str | None:
     dotted = [text for text in texts.unique()[:5000].to_pylist() if re.fullmatch(r"\d+\.\d+", text)]
     if not dotted:
         return None
-    if column.is_named_as_code:
+    words = set(column.words) - {"primary", "principal", "main", "secondary", "cm"}
+    if column.is_named_as_code or (words and words <= _CODED_WORDS):
         return "by its name a code, not an amount"
     # Amounts that are padded with zeros all have the same width.
     if any(re.match(r"0\d", text) for text in dotted) and len(set(map(len, dotted))) > 1:
@@ -40,7 +42,7 @@ def why_a_code(column: Drafted, texts: pa.Array) -> str | None:
     # Files that write amounts with different decimals give twins too, but then nearly every amount has one.
     recur = len(dotted) < len(texts) / 10 and min(spellings) >= 1 and len(twins) <= len(spellings) / 2
     is_dense = len(spellings) > (max(spellings) - min(spellings)) / 2
-    if twins and ((recur and not is_dense) or _CODED_WORDS.intersection(column.words)):
+    if twins and recur and not is_dense:
         return f"{' and '.join(sorted(twins[0]))} both occur, so it is a code, not an amount"
     return None
 
@@ -54,9 +56,29 @@ def find_unit(texts: pa.Array) -> str | None:
     unit, count = units.most_common(1)[0]
     if re.fullmatch(r"[eE][+-]?\d+|st|nd|rd|th", unit) or (unit not in ("%", "‰") and re.match(r".?\d|[A-Z]$", unit)):
         return None
+    if not _is_one_scale(texts, unit):
+        return None
     values = len(texts.unique())
     is_usual = count >= len(texts) / 2 and values > 2
     return unit if is_usual or (values > _MANY_VALUES and count >= 0.6 * units.total()) else None
+
+
+def _is_one_scale(texts: pa.Array, unit: str) -> bool:
+    """Not so 12% beside 0.12, or 50k beside 50000."""
+    marked, bare = (
+        texts.filter(pc.match_substring(texts, unit)),
+        texts.filter(pc.match_substring_regex(texts, r"^[\d.,]+$")),
+    )
+    if not len(bare):
+        return True
+    sizes = [
+        np.median(
+            [len(re.findall(r"\d+", cell)[0].lstrip("0")) for cell in own[:1000].to_pylist() if re.search(r"\d", cell)]
+            or [0]
+        )
+        for own in (marked, bare)
+    ]
+    return abs(sizes[0] - sizes[1]) <= 1 and (unit != "%" or bool(sizes[1]) or not sizes[0])
 
 
 def try_number(column: Drafted, texts: pa.Array, unit: str | None) -> bool:
@@ -73,7 +95,7 @@ def try_number(column: Drafted, texts: pa.Array, unit: str | None) -> bool:
     if not (is_varied and len(words) <= _MOST_WORDS):
         words = [word for word in words if _NO_ANSWER.fullmatch(word) or re.fullmatch(r"(?i)[+-]?inf(inity)?", word)]
         others = Counter({text: count for text, count in odd.items() if text not in words})
-    is_few = others.total() <= MOST_UNREADABLE * len(texts) and plain >= 10 * len(others)
+    is_few = others.total() <= MOST_UNREADABLE * len(texts) and (not others or plain > 2 * len(others))
     # V45.81 beside 250.01, or PC 17599 beside 113803, make a column one of codes.
     coded = sum(count for text, count in others.items() if re.match(r"[^\W\d]{1,4}\W{0,2}\d{2}|\d+[A-Z]\d*$", text))
     is_measured = is_varied and others.total() < len(texts) / 2 and coded <= MOST_UNREADABLE * len(texts)

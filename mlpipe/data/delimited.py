@@ -25,7 +25,17 @@ HEAD_CHARACTERS, BLOCK_CHARACTERS = 250_000, 32_000_000
 
 
 @contextmanager
-def open_text(file: DataFile, reading: Reading) -> Iterator[IO[str]]:
+def open_rows(file: DataFile, reading: Reading) -> Iterator[tuple[IO[str], Layout]]:
+    """The text, at its first row of data."""
+    layout = read_layout(file, reading)
+    with _open_text(file, reading) as text:
+        for _ in range(layout.skipped_rows):
+            read_block(text, layout.dialect, 0)
+        yield text, layout
+
+
+@contextmanager
+def _open_text(file: DataFile, reading: Reading) -> Iterator[IO[str]]:
     fs, path = filesystem(file.url)
     with ExitStack() as stack:
         try:
@@ -52,19 +62,15 @@ def _only_member(stream: IO[bytes]) -> IO[bytes]:
     return archive.open(members[0])
 
 
-def read_layout(text: IO[str], reading: Reading) -> Layout:
-    """Leaves the text at its first row of data."""
-    head = text.read(HEAD_CHARACTERS) + _line(text)
+def read_layout(file: DataFile, reading: Reading) -> Layout:
+    with _open_text(file, reading) as text:
+        head = text.read(HEAD_CHARACTERS) + _line(text)
     if "\0" in head[:1000]:
         raise FileError(
             "it holds NUL characters, which text does not. Save it as CSV in UTF-8, or if it is UTF-16, "
             "say so with `reading: {encoding: utf-16-le}`."
         )
-    layout = text_layout(head, reading)
-    text.seek(0)
-    for _ in range(layout.skipped_rows):
-        read_block(text, layout.dialect, 0)
-    return layout
+    return text_layout(head, reading)
 
 
 def read_block(text: IO[str], dialect: Dialect, characters: int) -> str:

@@ -23,12 +23,13 @@ def open_delta(url: str, version: int | None = None) -> Iterator[DeltaTable]:
         raise FileError(f"it is not a whole, readable Delta table ({cause}). Restore it, or export it.") from None
 
 
-def live_version(url: str) -> tuple[int, str, float]:
-    """The version; and a name and a time for its rows, which compaction and other upkeep do not change."""
+def live_version(url: str) -> tuple[int, str, float, int]:
+    """The version; a name and a time for its rows, which compaction and other upkeep do not change; and its bytes."""
     with open_delta(url) as table:
         changes = (commit for commit in table.history() if commit.get("operation") not in _UPKEEP)
         last = next(changes, {"version": table.version()})
-        return table.version(), f"{table.metadata().id}:{last['version']}", last.get("timestamp", 0) / 1000
+        size = sum(table.get_add_actions().column("size_bytes").to_pylist())
+        return table.version(), f"{table.metadata().id}:{last['version']}", last.get("timestamp", 0) / 1000, size
 
 
 def scan(table: DeltaTable, names: list[str]) -> Any:

@@ -87,7 +87,7 @@ def find_files(location: str) -> Listing:
         raise InputError(f"{without_secrets(location)}: a web server cannot list its files. Name one file.")
     fs.invalidate_cache()
     with reaching(location):
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(OSError):
             if (info := fs.info(path))["type"] == "file" or fs.isfile(path):
                 return Listing([_describe(location if "://" in location else path, _base_name(path), info)])
         root, found = _search(fs, path, location)
@@ -204,10 +204,10 @@ def _delta_table(url: str, name: str) -> DataFile:
     from mlpipe.data.delta import live_version
 
     try:
-        version, rows, modified = live_version(url)
+        version, rows, modified, size = live_version(url)
     except FileError as error:
         raise InputError(f"{name}: {without_secrets(error)}") from None
-    return replace(_describe(url, name, {}), modified=modified, signature=rows, version=version)
+    return replace(_describe(url, name, {"size": size}), modified=modified, signature=rows, version=version)
 
 
 def _why_skipped(fs: AbstractFileSystem, name: str, info: Info) -> str | None:

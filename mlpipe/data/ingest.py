@@ -173,10 +173,10 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
         bad[rows] |= name != NO_LABEL and name not in strays
 
     table, repeats = with_keys(contract, key_columns, table, owners)
-    write_part(Storage(f"{stem.url}.arrow"), table, np.flatnonzero(~lost))
+    write_part(stem.parent / f"{stem.name}.arrow", table, np.flatnonzero(~lost))
     if lost.any():
         write_bad_rows(
-            Storage(f"{stem.url}.bad"), list(contract.all_columns), [own.raw for own in chunks], starts, faults
+            stem.parent / f"{stem.name}.bad", list(contract.all_columns), [own.raw for own in chunks], starts, faults
         )
 
     def per_chunk(rows: np.ndarray) -> list[int]:

@@ -120,7 +120,9 @@ def _floats(array: pa.Array, source: Source) -> Cast:
         with suppress(pa.ArrowInvalid):
             return array.cast(_FLOAT), None
     if unit := source.column.unit:
-        array = pc.replace_substring_regex(array, rf"(?i)\pZ*\Q{unit}\E\pZ*", "", max_replacements=1)
+        unit = "".join(f"\\x{{{ord(letter):x}}}" for letter in unit)
+        beside = rf"(?i)(\d)\pZ*{unit}(\)?\s*)$|^([-+(<>=≤≥ ]*){unit}\pZ*([-\d])"
+        array = pc.replace_substring_regex(array, beside, r"\1\2\3\4", max_replacements=1)
     # Arrow reads the plain numbers, so that a few odd cells do not slow a whole column down.
     simple = pc.match_substring_regex(array, r"^-?\d+$" if mark == "?" else rf"^-?\d+([{mark}]\d+)?$")
     odd, bad = parse_each(pc.if_else(simple, None, array), source, lambda text: _parse(text, source), _FLOAT)

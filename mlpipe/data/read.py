@@ -114,9 +114,9 @@ def read_every_row(piece: Piece, reading: Reading, columns: Iterable[str] | None
 
 
 def _text_batches(piece: Piece, reading: Reading, columns: Iterable[str] | None) -> Iterator[Batch]:
-    for block, is_end in read_cells(piece.file, reading, piece.offset, piece.first_row):
+    for number, (block, is_end) in enumerate(read_cells(piece.file, reading, piece.offset, piece.first_row)):
         names, keys = _choose(block.column_names, piece.file, columns)
-        strays, step = find_strays(block, is_end), rows_a_piece(block.num_columns)
+        strays, step = find_strays(block, number == piece.index == 0, is_end), rows_a_piece(block.num_columns)
         block = block if columns is None else block.select(names)
         for start in range(0, max(1, len(block)), step):
             own = {why: rows[(start <= rows) & (rows < start + step)] - start for why, rows in strays.items()}

@@ -8,7 +8,7 @@ import pyarrow as pa
 from mlpipe.contract.columns import Reading
 from mlpipe.data import delimited
 from mlpipe.data.cells import DECIMAL, FIRM
-from mlpipe.data.delimited import open_text, read_block, read_layout, split_block, table_of
+from mlpipe.data.delimited import open_rows, read_block, read_layout, split_block, table_of
 from mlpipe.data.files import DataFile
 from mlpipe.data.habits import with_habits
 from mlpipe.data.layout import HEAD_ROWS, Layout, sheet_layout
@@ -19,10 +19,7 @@ _USUAL_PACKING = 4
 
 
 def find_layout(file: DataFile, reading: Reading) -> Layout:
-    if file.is_workbook:
-        return _workbook(file, reading)[0]
-    with open_text(file, reading) as text:
-        return read_layout(text, reading)
+    return _workbook(file, reading)[0] if file.is_workbook else read_layout(file, reading)
 
 
 def plan_blocks(file: DataFile, reading: Reading) -> tuple[int, list[tuple[int | None, int]]]:
@@ -30,8 +27,7 @@ def plan_blocks(file: DataFile, reading: Reading) -> tuple[int, list[tuple[int |
     if file.is_workbook:
         layout, table = _workbook(file, reading)
         return layout.width, [(None, len(table))]
-    with open_text(file, reading) as text:
-        layout = read_layout(text, reading)
+    with open_rows(file, reading) as (text, layout):
         if file.compression or file.size <= delimited.BLOCK_CHARACTERS:
             head = text.read(delimited.HEAD_CHARACTERS)
             scale = file.size * (_USUAL_PACKING if file.compression else 1) / max(len(head), 1) if text.read(1) else 1
@@ -53,8 +49,7 @@ def read_cells(file: DataFile, reading: Reading, start: int | None, first_row: i
     if file.is_workbook:
         yield with_habits(_workbook(file, reading)[1]), True
         return
-    with open_text(file, reading) as text:
-        layout = read_layout(text, reading)
+    with open_rows(file, reading) as (text, layout):
         mark, schema = layout.dialect.delimiter, None
         if start is not None:
             head = split_block(read_block(text, layout.dialect, delimited.HEAD_CHARACTERS), layout)

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mlpipe.data.cells import BLANKS
 from mlpipe.data.headers import folded
 from mlpipe.errors import FileError
 
 EMPTY = "the row is empty"
 HEADER = "the row repeats the header"
+LEGEND = "the row is a second header"
 TOTAL = "the row is a total"
 NOTE = "the row is a rule or a note, not data"
+REASONS = (EMPTY, HEADER, LEGEND, TOTAL, NOTE)
 
 Strays = dict[str, np.ndarray]
 """The positions of rows, by the reason that they are not data."""
@@ -22,13 +26,14 @@ _SUM = r"totals?|totale|totaal|totaux|sum|summe|gesamt\w*|insgesamt|suma|somme|�
 _LAST_TOTAL = re.compile(rf"(?i)((column|overall) )?({_SUM}|all|overall|average|mean)( général| general| ?\(.*\))?:?")
 _ANY_TOTAL = r"(?i)^\s*(grand|sub)[- ]?total:?\s*$"
 _RULE = r"^\s*[-=+]{3,}\s*$"
-_LAST_ROWS, _FEWEST_ROWS = 5, 5
+_TOP_ROWS, _LAST_ROWS, _FEWEST_ROWS = 50, 5, 5
 
 
-def find_strays(table: pa.Table, is_end: bool) -> Strays:
-    """`is_end` tells whether the file ends with these rows."""
+def find_strays(table: pa.Table, is_start: bool, is_end: bool) -> Strays:
+    """`is_start` and `is_end` tell whether the file starts and ends with these rows."""
     filled = filled_rows(table.columns, len(table))
-    found = {EMPTY: np.flatnonzero(~filled), HEADER: _headers(table), TOTAL: [], NOTE: []}
+    found: dict[str, Any] = {EMPTY: np.flatnonzero(~filled), HEADER: _headers(table), TOTAL: [], NOTE: []}
+    found[LEGEND] = [row for row in _legends(table) if row not in found[HEADER]] if is_start else []
     if table.num_columns > 1:
         first = table.column(0)
         for row in _where(pc.match_substring_regex(first, f"{_ANY_TOTAL}|{_RULE}")):
@@ -77,6 +82,25 @@ def _headers(table: pa.Table) -> list[int]:
         if cells[:3] == names[:3]:
             found.append(row)
     return found
+
+
+def _legends(table: pa.Table) -> list[int]:
+    """Units, or a survey's questions: words that no other row has, at the top of every column of numbers."""
+    if len(table) < 4 * _FEWEST_ROWS:
+        return []
+    tops = [[(cell or "").strip() for cell in column[:_TOP_ROWS].to_pylist()] for column in table.columns]
+    numbers = [top for top in tops if sum(map(_is_number, top[2:])) >= 0.8 * len(top[2:])]
+    rows: list[int] = []
+    for row in range(2):
+        cells = [(top[row], top) for top in numbers if top[row].lower() not in BLANKS]
+        if len(cells) < 2 or any(_is_number(cell) or top.count(cell) > 1 for cell, top in cells):
+            break
+        rows.append(row)
+    return rows
+
+
+def _is_number(cell: str) -> bool:
+    return re.match(r"[^\w{]{0,3}\d", cell) is not None
 
 
 def _footer(table: pa.Table, row: int) -> str | None:

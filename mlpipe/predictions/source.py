@@ -16,7 +16,7 @@ from mlpipe.data.files import Listing
 from mlpipe.data.habits import with_habits
 from mlpipe.data.headers import folded, match_headers
 from mlpipe.data.read import PIECE_ROWS, Piece, column_names, data_listing, naming, read_every_row, table_from_frame
-from mlpipe.data.stray_rows import EMPTY, HEADER, NOTE, TOTAL
+from mlpipe.data.stray_rows import EMPTY, REASONS
 from mlpipe.errors import FileError, InputError, listed, nearest
 
 
@@ -63,7 +63,7 @@ class Source:
         """`predict` keeps the rows that are not data, and says so in its column `problems`."""
         if table.column_names.count("problems") != 1 or not is_text(table["problems"].type):
             return table
-        is_stray = pc.is_in(table["problems"], pa.array([EMPTY, HEADER, NOTE, TOTAL]))
+        is_stray = pc.is_in(table["problems"], pa.array(REASONS))
         self._strays.update(table["problems"].filter(is_stray).to_pylist())
         return table.filter(pc.invert(is_stray)) if pc.any(is_stray).as_py() else table
 

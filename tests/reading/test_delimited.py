@@ -216,6 +216,12 @@ def test_rows_that_are_not_data(saved, load, last, is_data):
     assert len(load(saved(text), n="text")["n"]) == 6 + is_data
 
 
+@pytest.mark.parametrize("legend", ["years,kg\n", 'How old?,Weight\n"{""ImportId"":""Q1""}","{""ImportId"":""Q2""}"\n'])
+def test_a_second_header_is_not_data(saved, load, legend):
+    assert load(saved("age,w\n" + legend + "30,70\n" * 25), age="text") == {"age": ["30"] * 25}
+    assert len(load(saved("age,w\nNA,>200\n" + "30,70\n" * 25), age="text")["age"]) == 26
+
+
 def test_total_is_a_value_where_other_rows_have_it(saved, load):
     assert len(load(saved("kind,n\n" + "Partial,1\nTotal,2\n" * 4), n="number")["n"]) == 8
 

@@ -85,6 +85,18 @@ def test_another_unit_is_named_and_never_taken_for_the_usual_one(drafted):
     assert "'### lb', and will be quarantined: correct" in str(result)
 
 
+@pytest.mark.parametrize(("usual", "odd"), [("0.{}", "12%"), ("{}000", "50k")])
+def test_a_mark_that_changes_the_scale_is_not_dropped(drafted, usual, odd):
+    _, values, unreadable = drafted(among([usual.format(age) for age in AGES], odd))
+    assert (values[0], unreadable) == (None, 40)
+
+
+def test_a_unit_is_only_taken_from_beside_a_number():
+    column = {"v": Column(type="number", unit="h", missing_values=["high"])}
+    cast = conform(pa.table({"v": ["2 h", "<3h", "1h30", "high"]}), column, Reading())
+    assert (cast.table["v"].to_pylist(), list(cast.unreadable["v"])) == ([2, 2, None, None], [0, 0, 1, 0])
+
+
 def test_fractions_are_not_taken_for_percentages():
     column = {"v": Column(type="number", unit="%", maximum=100)}
     with pytest.raises(FileError, match="is in percent, yet holds only fractions"):

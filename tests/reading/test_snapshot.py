@@ -30,7 +30,7 @@ def test_a_snapshot_needs_no_write_access(tmp_path, monkeypatch):
     def refuse(*_, **__):  # Permissions do not bind root, which CI may be.
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr(os, "makedirs", refuse)
+    monkeypatch.setattr(os, "mkdir", refuse)
     assert take_snapshot(project) == expected and not project.home.exists()
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from projects import CONTRACT, Folder, patients
+from projects import Folder, patients
 
 import mlpipe
 from mlpipe.data import stray_rows
@@ -41,12 +41,6 @@ def test_infinities_views_and_unused_duplicates_cost_no_rows(folder):
         table = table.append_column("updated", table["site"])
     pq.write_table(table, folder.data / "a.parquet")
     assert list(drafted(folder, ignore=["updated"]).features) == ["marker", "noise", "site"]
-    assert mlpipe.check(folder.path)["rows"]["accepted"] == 400
-
-
-def test_long_unique_integers_are_not_repeats(folder):
-    folder.contract(columns=CONTRACT["columns"] | {"order_no": {"type": "integer", "unique": True, "feature": False}})
-    folder.add("a", patients(400).assign(order_no=17 * 10**17 + 7 * np.arange(400)))
     assert mlpipe.check(folder.path)["rows"]["accepted"] == 400
 
 
