@@ -7,12 +7,15 @@ import json
 import shutil
 import tempfile
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import mlpipe
+from mlpipe.training import course
 
 FEW_TREES = {"n_estimators": 3, "num_leaves": 4}
 NUMBERS = {"marker": {"type": "number"}, "noise": {"type": "number"}}
@@ -44,6 +47,21 @@ CONTRACTS = {
     "clusters": {"task": "clustering", "columns": NUMBERS, "clustering": {"k": 2}},
     "strange": {"task": "anomaly", "columns": NUMBERS, "parameters": {"isolation_forest": {"n_estimators": 3}}},
     "baskets": {"task": "association", "association": {"item": "cart"}, "columns": {"cart": {"type": "items"}}},
+    "grown": {
+        "target": "ill",
+        "positive": True,
+        "columns": NUMBERS,
+        "algorithms": ["random_forest"],
+        "data": "grid/",
+    },
+    "large": {
+        "target": "ill",
+        "positive": True,
+        "columns": NUMBERS,
+        "algorithms": ["logistic_regression"],
+        "data": "many/",
+    },
+    "dated": REPAIRED | {"id": "person", "time": "seen"},
     "policy": {
         "task": "decision",
         "target": "reward",
@@ -79,16 +97,25 @@ def table(rows=1500):
     )
 
 
+def grid(rows=1600):
+    """Near rows are alike, and no two columns can be cut apart, so fully grown trees win."""
+    marker, noise = np.random.default_rng(0).uniform(0, 1, (2, rows)).round(3)
+    return pd.DataFrame({"marker": marker, "noise": noise, "ill": np.sin(14 * (marker + noise)) > 0.9})
+
+
 def main():
     folder, answers = Path(tempfile.gettempdir(), "recorded"), {}
     shutil.rmtree(folder, ignore_errors=True)
-    (folder / "incoming").mkdir(parents=True)
-    table().to_parquet(folder / "incoming" / "rows.parquet")
+    for name, rows in {"incoming": table(), "grid": grid(), "many": table(14_000)[["marker", "noise", "ill"]]}.items():
+        (folder / name).mkdir(parents=True)
+        rows.to_parquet(folder / name / "rows.parquet")
     for name, keys in CONTRACTS.items():
         (folder / f"{name}.yaml").write_text(json.dumps({"name": name, "data": "incoming/", **keys}, indent=1))
     with mlpipe.up(folder / "binary.yaml", prefect_port=0, mlflow_port=0, dashboard_port=0):
         for name in CONTRACTS:
-            result = mlpipe.run(folder / f"{name}.yaml")
+            # Small blocks, so that what is stored only for large data is stored too.
+            with patch.object(course, "_MOST_CELLS_AT_ONCE", 8000) if name == "large" else nullcontext():
+                result = mlpipe.run(folder / f"{name}.yaml")
             assert result["outcome"] == "promoted", result["reason"]
             for model in ["champion", *(line["algorithm"] for line in result["candidates"])]:
                 scored = mlpipe.predict(folder / f"{name}.yaml", table()[:5], model=model).drop(columns=list(table()))
