@@ -10,8 +10,15 @@ from prefect.logging.handlers import APILogHandler
 from prefect.states import Completed, State
 
 from mlpipe.errors import explain_os_error
-from mlpipe.progress import heard_by
+from mlpipe.progress import heard_by, warn
 from mlpipe.running.idle import Result
+
+_WARNINGS = {
+    "model.blocked": "Blocked. {reason}",
+    "file.rejected": "{file} is rejected: {reason}",
+    "champion.failing": "The champion, version {version}, is failing: {reason}",
+    "data.drift": "{reason}",
+}
 
 
 @contextmanager
@@ -31,6 +38,8 @@ def announce(result: Result) -> Result:
     resource = {"prefect.resource.id": f"mlpipe.model.{result['name']}", "prefect.resource.name": result["name"]}
     for name, payload in _events(result):
         emit_event(f"mlpipe.{name}", resource, payload={"run": result["run"], **payload})
+        if name in _WARNINGS:
+            warn(_WARNINGS[name].format(**payload))
     key = "".join(character if character.isalnum() else "-" for character in result["name"].lower())
     create_markdown_artifact(summary(result), key=f"mlpipe-{key}", description=f"{result['name']}: {result['outcome']}")
     return result
@@ -53,4 +62,4 @@ def _events(result: Result) -> Iterator[tuple[str, dict[str, Any]]]:
     if previous and previous["faults"]:
         yield "champion.failing", {"version": previous["version"], "reason": "; ".join(previous["faults"])}
     if drifted := [column for column in (result.get("drift") or {}).get("columns", ()) if column["size"] == "large"]:
-        yield "data.drift", {"columns": drifted[:50], "reason": result["warnings"][-1]}
+        yield "data.drift", {"columns": drifted[:50], "reason": result.get("question") or result["warnings"][-1]}

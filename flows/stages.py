@@ -11,18 +11,23 @@ from prefect.utilities.annotations import quote
 from mlpipe.data.dataset import Dataset, split_rows
 from mlpipe.data.intake import Intake, take_in
 from mlpipe.data.snapshot import Snapshot
+from mlpipe.errors import DamagedModel
+from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.running import publishing
 from mlpipe.running.idle import Result
 from mlpipe.running.run import Run
+from mlpipe.scoring.model import load_model
 from mlpipe.tracking.registry import CHAMPION
 from mlpipe.tracking.store import reaching_mlflow
-from mlpipe.training import choice, confirmation
-from mlpipe.training.answers import answers_of, forget_answers
+from mlpipe.training import choice
+from mlpipe.training.champion import Champion
 from mlpipe.training.choice import Choice
 from mlpipe.training.contest import Contest, hold_contest
 from mlpipe.training.course import Course, plan_course
-from mlpipe.training.decision import Decision, decide
+from mlpipe.training.data_checks import lost_rows, unlike_files
+from mlpipe.training.decision import Decision, judge_challenger
+from mlpipe.training.learned import forget_old_records, record_of
 from mlpipe.training.memory import plan_update, remember_fits
 from mlpipe.training.packaging import Packager
 from mlpipe.training.study import Study, start_study
@@ -47,6 +52,7 @@ def stage(function: Callable[Arguments, Returned]) -> Callable[Arguments, Return
 def validate(run: Run, snapshot: Snapshot) -> Intake:
     say(f"Validating {len(snapshot.sources):,} file{'s' * (len(snapshot.sources) != 1)}")
     intake = take_in(run.client, run.project, snapshot, run.ledger)
+    run.forget_lost_rows(intake)
     say("{read:,} rows read: {accepted:,} accepted, {quarantined:,} quarantined".format(**intake.rows))
     return intake
 
@@ -64,6 +70,13 @@ def split(run: Run, intake: Intake) -> tuple[Dataset, Course]:
 
 
 @stage
+def check_changes(run: Run, dataset: Dataset, course: Course) -> Result | None:
+    """The result of a run that stops to ask."""
+    lost, unlike = lost_rows(dataset, run.ledger), unlike_files(run.client, course.task, dataset, run.ledger)
+    return publishing.publish_question(run, dataset.intake, lost, unlike) if lost or unlike else None
+
+
+@stage
 def fit(run: Run, dataset: Dataset, course: Course, afresh: bool) -> Contest:
     storage = run.project.storage
     update = None if afresh else plan_update(run.client, storage, dataset, course)
@@ -78,28 +91,26 @@ def fit(run: Run, dataset: Dataset, course: Course, afresh: bool) -> Contest:
 @stage
 def choose(run: Run, contest: Contest, dataset: Dataset) -> tuple[Choice, Study]:
     packager = Packager(contest, dataset)
-    if contest.task.follows_champion and (champion := _champion(run)):
+    if contest.task.follows_champion and (champion := run.champion) and champion[1]:
         follow_champion(contest, champion[1])
-    made = choice.choose(contest, run.ledger.failed_before)
-    return made, start_study(contest, packager, made, run.ledger.failed_before)
+    failed_before = [*run.ledger.failed_before, *run.ledger.alarm.get("failures", ())]
+    made = choice.choose(contest, failed_before)
+    return made, start_study(contest, packager, made, failed_before)
 
 
 @stage
 def confirm(run: Run, contest: Contest, dataset: Dataset, made: Choice, study: Study) -> Decision:
     say(f"Confirming {made.chosen.name} on the test rows")
-    storage, champion = run.project.storage, _champion(run)
-    with reaching_mlflow(run.project):
-        its_run = run.registry.tags(champion[0]).get("run") if champion else None
-    forget_answers(storage, but_of=its_run)
-    runs = {confirmation.CHALLENGER: run.name, confirmation.CHAMPION: its_run}
-    answers = {role: answers_of(storage, name) for role, name in runs.items() if name}
-    return decide(contest, dataset, made, study.tested, champion, run.ledger, answers)
-
-
-def _champion(run: Run) -> tuple[int, bytes] | None:
-    with reaching_mlflow(run.project):
-        version = run.registry.aliased(CHAMPION)
-        return None if version is None else (version, run.registry.read(version))
+    found, champion = run.champion, None
+    if found:
+        version, saved = found
+        with reaching_mlflow(run.project):
+            its_run = run.registry.tags(version).get("run", "unknown")
+        forget_old_records(run.project.storage, but=its_run)
+        model = submit(run.client, "load champion", load_model, saved, priority=9) if saved else None
+        is_whole = model is not None and not isinstance(model.exception(), DamagedModel)
+        champion = Champion(version, model if is_whole else None, record_of(run.project.storage, its_run))
+    return judge_challenger(contest, dataset, made, study.tested, champion, run.ledger, run.accepts)
 
 
 @stage

@@ -38,7 +38,8 @@ def shown() -> Iterator[None]:
 
     class Printer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            console.print(Text.assemble((f"{time.monotonic() - began:5.1f} s  ", "dim"), record.getMessage()))
+            style = "yellow" if record.levelno >= logging.WARNING else ""
+            console.print(Text.assemble((f"{time.monotonic() - began:5.1f} s  ", "dim"), (record.getMessage(), style)))
 
     with heard_by(Printer()), console.status("") if console.is_terminal else nullcontext():
         yield

@@ -13,6 +13,8 @@ from mlpipe.features.encoded import Encoded
 
 STYLE = "style"
 """The parameter in which a fit names the set of defaults that it chose, if it tried several."""
+STOPPED_ON = "rows_stopped_on"
+"""The parameter in which a fit gives its rows, so that a fit on more of them can go on for longer."""
 
 
 class Fitted(Protocol):

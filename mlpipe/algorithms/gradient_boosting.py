@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Lesson, mean_loss
+from mlpipe.algorithms.base import STOPPED_ON, STYLE, Algorithm, Batch, Lesson, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
 _ROWS_FOR_STYLES, _CELLS_FOR_DEEP_TREES, _CELLS_FOR_RANDOM_CUTS = 1000, 4_000_000, 300_000
-_STOPPED_ON = "rows_stopped_on"
 _MOST_EXTRA_ROUNDS = 1.3
 _ROWS_TO_BAG = 12_000
 """Leaving rows out of each round steadies a fit on few rows, and only blurs one on many."""
@@ -63,7 +62,7 @@ def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
     asked = lightgbm_trees.main_names(lesson.params)
     if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
         asked.setdefault("bagging_freq", 1)
-    if len(x) > lesson.params.get(_STOPPED_ON, np.inf):
+    if len(x) > lesson.params.get(STOPPED_ON, np.inf):
         asked |= _for_more_rows(lesson.params, x, classes)
     rarest = np.bincount(rows.y).min() if classes == 2 else np.inf
     usual = defaults_for(len(x), x.shape[1], classes, rarest) | asked
@@ -77,7 +76,7 @@ def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
     if len(names) > 1:
         names.sort(key=lambda name: mean_loss(fits[name][0].margins(check.x), check.y, check.weight, classes))
     model, params = fits[names[0]]
-    return model, params | {STYLE: names[0], _STOPPED_ON: len(x)}
+    return model, params | {STYLE: names[0], STOPPED_ON: len(x)}
 
 
 def _styles(usual: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -97,7 +96,7 @@ def _styles_to_try(x: np.ndarray, classes: int) -> int:
 
 def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict[str, Any]:
     """More rows bear more rounds. And the last fit can afford what the trials could not: half steps."""
-    rounds = settled["num_iterations"] * min(len(x) / settled[_STOPPED_ON], _MOST_EXTRA_ROUNDS)
+    rounds = settled["num_iterations"] * min(len(x) / settled[STOPPED_ON], _MOST_EXTRA_ROUNDS)
     if x.size * max(1, classes - 1) > _CELLS_TO_HALVE_STEPS or rounds > _ROUNDS_TO_HALVE_STEPS:
         return {"num_iterations": round(rounds)}
     halved = {"num_iterations": round(2.2 * rounds), "learning_rate": settled["learning_rate"] / 2}

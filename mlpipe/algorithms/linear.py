@@ -1,5 +1,6 @@
 """Linear and logistic regression. Past one block, the blocks' coefficients are averaged."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -87,19 +88,22 @@ def fit(lesson: Lesson) -> tuple[Linear, dict[str, Any]]:
     matrix = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr") if x.words else blocks[0]
     params = defaults | _needed_by(lesson.params) | lesson.params
     model = _estimator(lesson.classes).set_params(random_state=lesson.seed, **params)
-    if params.get("solver") == "newton-cholesky" and not lesson.params:
-        _start_near_the_answer(model, matrix, rows)
-    model.fit(matrix, rows.y, sample_weight=rows.weight)
+    is_usual = params.get("solver") == "newton-cholesky" and not lesson.params
+    with warnings.catch_warnings():
+        if is_usual and _start_near_the_answer(model, matrix, rows):
+            warnings.simplefilter("ignore")  # It is stopped early on purpose.
+        model.fit(matrix, rows.y, sample_weight=rows.weight)
     weights, *of_words = np.split(np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]]))
     word_weights = [np.ascontiguousarray(own * stretch) for own in of_words]
     return Linear(weights, np.atleast_1d(model.intercept_), lesson.classes > 0, word_weights), params
 
 
-def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> None:
+def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
     """From the fit of a tenth of many rows, two Newton steps on all of them do what six would from zero."""
     few = slice(len(rows) // 10)
     if np.bincount(rows.y[few], minlength=rows.y.max() + 1).min() >= 10 * matrix.shape[1]:
         model.fit(matrix[few], rows.y[few], sample_weight=rows.weight[few]).set_params(warm_start=True, max_iter=2)
+    return model.warm_start
 
 
 def merge(models: list[Linear], shares: np.ndarray) -> Linear:

@@ -55,6 +55,7 @@ def _landmarks(x: np.ndarray, count: int, seed: int) -> np.ndarray:
     from sklearn.cluster import KMeans
 
     x = x[: 20 * count]
+    x = x[np.sort(np.unique(x, axis=0, return_index=True)[1])]  # The centre of a row's copies would be that row.
     clusters = KMeans(min(count, max(1, len(x) // 5)), init="random", n_init=1, max_iter=5, random_state=seed).fit(x)
     sizes = np.bincount(clusters.labels_, minlength=len(clusters.cluster_centers_))
     return clusters.cluster_centers_[sizes >= min(_FEWEST_ROWS_A_LANDMARK, sizes.max())]

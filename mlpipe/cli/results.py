@@ -88,6 +88,7 @@ def _leaderboard(result: Entry) -> Table:
     for line in lines:
         values = ["" if line["metrics"][name] is None else f"{line['metrics'][name]:#.4g}" for name in metrics]
         verdict = plain("too weak", "red") if line["objections"] else plain(line["verdict"], STYLES[line["verdict"]])
+        verdict = plain("holds rows", "dim") if line["private"] else verdict
         name = plain(f"{'*' if line['chosen'] else ' '} {line['algorithm']}", "bold" if line["chosen"] else "")
         table.add_row(name, *values, f"{line['rows_used']:,}", f"{line['fit_seconds']:.1f}", verdict)
     return table
@@ -95,6 +96,8 @@ def _leaderboard(result: Entry) -> Table:
 
 def _next_steps(result: Entry, contract: str) -> dict[str, str]:
     steps = {"Report": result["report"]} if result["report"] else {}
+    if result.get("question"):
+        return steps | {"Next": f"mend the data, or: mlpipe run {contract} --accept"}
     if result["waiting_version"]:
         return steps | {"Next": f"mlpipe promote {contract} {result['waiting_version']}"}
     if not result["champion"]:

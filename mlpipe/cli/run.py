@@ -6,6 +6,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("contract", metavar="CONTRACT")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--force", action="store_true", help="train afresh on unchanged data; the gate still applies")
+    parser.add_argument(
+        "--accept", action="store_true", help="go on although rows have vanished or a file is unlike the rest"
+    )
     add_cluster_arguments(parser)
 
 
@@ -23,5 +26,5 @@ def main(arguments: argparse.Namespace) -> int:
     from mlpipe.cli.results import show_result
     from mlpipe.commands.run import run
 
-    result = run(arguments.contract, force=arguments.force, **cluster_options(arguments))
+    result = run(arguments.contract, force=arguments.force, accept=arguments.accept, **cluster_options(arguments))
     return show_result(result, arguments.contract, arguments.json)

@@ -32,11 +32,12 @@ def main(arguments: argparse.Namespace) -> int:
         console.print(table)
     print_lines(console, "Files waiting for the next run", found["waiting_files"])
     print_rejected(console, found["rejected_files"])
+    print_lines(console, "Skipped files", [f"{file['name']}: {file['reason']}" for file in found["skipped_files"]])
+    if versions := found["versions_holding_rows"]:
+        console.print(f"\nThese versions hold training rows: {', '.join(map(str, versions))}.")
     console.print()
-    if found["waiting_version"]:
-        console.print(f"Version {found['waiting_version']} waits for `mlpipe promote`.", style="bold")
-    state = "Up to date." if found["up_to_date"] else "The data or the contract has changed since the last run."
-    console.print(plain(found["problem"] or (state if found["runs"] else "Start with `mlpipe run`.")))
+    for line in found["to_do"] or ["Up to date."]:
+        console.print(plain(line, "bold"), soft_wrap=True)
     return 0
 
 

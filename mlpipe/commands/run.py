@@ -20,6 +20,7 @@ def run(
     contract: str | os.PathLike,
     *,
     force: bool = False,
+    accept: bool = False,
     scheduler: str | None = None,
     workers: int | None = None,
     memory_limit: str | None = None,
@@ -29,7 +30,7 @@ def run(
     project = load_project(os.fspath(contract))
     follow_move(project)
     ledger, snapshot = read_ledger(project.storage), take_snapshot(project)
-    if result := idle_result(project, ledger, snapshot, force):
+    if result := idle_result(project, ledger, snapshot, force or accept):
         return result
     with nullcontext() if quiet else shown():
         from mlpipe.running.preflight import preflight
@@ -37,4 +38,4 @@ def run(
         preflight(project, snapshot)
         say("Getting Prefect and Dask ready")
         with services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit) as services:
-            return resolve_name(LAUNCH)(project, services, force)
+            return resolve_name(LAUNCH)(project, services, force=force, accept=accept)

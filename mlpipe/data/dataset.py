@@ -11,13 +11,14 @@ from distributed import Client
 
 from mlpipe import stored
 from mlpipe.contract.model import Contract
+from mlpipe.data.copies import find_copies, read_copies
 from mlpipe.data.files import without_secrets
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.intake import Intake
-from mlpipe.data.keys import KEY
+from mlpipe.data.keys import UNIT, is_among
 from mlpipe.data.repeats import beyond_chance
 from mlpipe.data.rows import SIDE, Rows
-from mlpipe.data.split import SHARES, SIDE_NAMES, TEST, TRAINING, UNUSED, VALIDATION, Split, is_among
+from mlpipe.data.split import SHARES, SIDE_NAMES, TEST, TRAINING, UNUSED, VALIDATION, Split
 from mlpipe.errors import InputError, nearest
 from mlpipe.fairness.groups import group_label, in_order, refuse_id_like
 from mlpipe.features.parts import as_floats
@@ -37,6 +38,9 @@ class Dataset:
     everything: Rows
     census: pd.DataFrame
     """COUNT by SIDE, the group columns, and LABEL where the target is one."""
+    copied_rows: int
+    times: list[float] | None
+    """The first and the last that are used."""
 
     @property
     def contract(self) -> Contract:
@@ -45,6 +49,11 @@ class Dataset:
     @property
     def split(self) -> Split:
         return self.everything.split
+
+    @property
+    def used_rows(self) -> int:
+        """All accepted rows or, with a window, those in it."""
+        return self.everything.count if self.split.start is None else self.rows(TRAINING, VALIDATION, TEST).count
 
     def counts(self, *sides: int) -> pd.DataFrame:
         return self.census[self.census[SIDE].isin(sides)]
@@ -69,7 +78,8 @@ class Dataset:
         method = "time" if contract.time else "id" if contract.id else "row"
         cuts = {name: self._time_text(getattr(self.split, name)) for name in ("start", "validation_from", "test_from")}
         sizes = {name: self.rows(side).count for side, name in enumerate(SIDE_NAMES)}
-        return {"by": method, "separate_test_set": self.split.has_test_files, "rows": sizes, **cuts}
+        copies = {"copies": self.copied_rows}
+        return {"by": method, "separate_test_set": self.split.has_test_files, "rows": sizes} | cuts | copies
 
     def _time_text(self, time: float | None) -> str | None:
         if time is None or self.contract.time is None:
@@ -85,13 +95,18 @@ def split_rows(
     contract = intake.contract
     has_test_files = contract.test_data is not None
     split = Split(_identity(intake), has_test_files)
-    rows = Rows(tuple(intake.parts(intake.usable)), split, None, _ALL_SIDES, intake.rows["accepted"])
+    parts, count = intake.parts(intake.usable), intake.rows["accepted"]
+    copies = find_copies(client, contract, parts, count, storage / "split")
+    rows = Rows(tuple(parts), split, copies, None, _ALL_SIDES, count)
+    copied, labels_agree = submit(client, "count copies", _about_copies, copies).result()
+    times = None
     if contract.time:
         same = Split(**earlier) if earlier and earlier["identity"] == split.identity else None
         cut = submit(client, "cut by time", _cut_by_time, rows, contract.time, contract.retrain.window, same)
-        rows = replace(rows, split=cut.result())
-    if has_test_files or (contract.time and contract.id):
-        twins = None if contract.id else sum(segment.twins for segment in intake.usable_segments)
+        split, times = cut.result()
+        rows = replace(rows, split=split)
+    if has_test_files or (contract.time and (contract.id or copied)):
+        twins = None if contract.id or labels_agree else sum(segment.twins for segment in intake.usable_segments)
         barred = submit(client, "keep sides apart", _bar_overlap, rows, twins, storage / "split", will_learn)
         rows = replace(rows, barred=barred.result())
     counts = [submit(client, "count rows", _census, block, contract) for block in rows.blocks(_THIN_ROWS_A_TASK)]
@@ -103,7 +118,14 @@ def split_rows(
             raise InputError(
                 f"no row is in the reference group {rule.column} = {reference}. {nearest(str(reference), labels)}"
             )
-    return Dataset(intake, rows, census)
+    for file in (storage / "split").children():
+        if file not in (rows.copies, rows.barred) and not file.name.endswith(".learned"):
+            file.remove()
+    return Dataset(intake, rows, census, copied, times)
+
+
+def _about_copies(file: Storage) -> tuple[int, bool]:
+    return read_copies(file).rows, read_copies(file).labels_agree
 
 
 def _identity(intake: Intake) -> str:
@@ -126,7 +148,7 @@ def _window_start(times: np.ndarray, window: timedelta) -> float:
     return float(ordered[inside >= min(_FEWEST_ROWS_IN_A_WINDOW, inside.max())][-1] - span)
 
 
-def _cut_by_time(rows: Rows, time: str, window: timedelta | None, earlier: Split | None) -> Split:
+def _cut_by_time(rows: Rows, time: str, window: timedelta | None, earlier: Split | None) -> tuple[Split, list[float]]:
     """Rows of one time stay together, and the test rows never start earlier than they did while any lie past that."""
     own = replace(rows, parts=tuple(part for part in rows.parts if not part.is_test))
     times = as_floats(own.first(_THIN_ROWS_A_TASK).load([time])[time]) if own.parts else np.zeros(0)
@@ -147,11 +169,12 @@ def _cut_by_time(rows: Rows, time: str, window: timedelta | None, earlier: Split
     if earlier and test_from is not None and earlier.test_from is not None:
         left = counts[values >= earlier.test_from].sum() / counts.sum()
         test_from = max(test_from, earlier.test_from) if left >= _SMALLEST_TEST_SHARE else test_from
-    return replace(rows.split, time=time, start=start, validation_from=validation_from, test_from=test_from)
+    split = replace(rows.split, time=time, start=start, validation_from=validation_from, test_from=test_from)
+    return split, [float(values[0]), float(values[-1])]
 
 
 def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: bool) -> Storage:
-    """Store the keys that must stay out of the later sides. `twins` is given when keys are rows, not ids.
+    """Store the keys that must stay out of the later sides. `twins` is given where chance may repeat rows.
 
     Keys that were ever learned from are remembered, since the champion still knows them after their rows are gone.
     """
@@ -159,10 +182,12 @@ def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: boo
     for part in rows.parts:
         table = replace(rows, parts=(part,)).load([])
         for side in _ALL_SIDES:
-            keys[side].append(table[KEY].to_numpy()[table[SIDE].to_numpy() == side])
+            keys[side].append(table[UNIT].to_numpy()[table[SIDE].to_numpy() == side])
     training, validation, test = (np.unique(np.concatenate(own)) for own in keys[:UNUSED])
     memory = folder / f"{rows.split.identity}.learned"
-    learned = np.unique(np.concatenate([training, validation, np.frombuffer(memory.read() or b"", np.uint64)]))
+    earlier = memory.read() or b""
+    earlier_keys = read_copies(rows.copies).units_of(np.frombuffer(earlier, np.uint64, len(earlier) // 8))
+    learned = np.unique(np.concatenate([training, validation, earlier_keys]))
     if will_learn:
         memory.write(learned.tobytes())
     barred = {VALIDATION: validation[is_among(validation, training)], TEST: test[is_among(test, learned)]}

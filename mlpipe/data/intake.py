@@ -10,7 +10,8 @@ from distributed import Client
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset_rules import describe_suite, failed_rules
 from mlpipe.data.file_verdicts import reject_files
-from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, KeyColumns, key_columns
+from mlpipe.data.future_dates import first_impossible_day, rows_by_day, rows_from
+from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, KeyColumns, content_columns, key_columns
 from mlpipe.data.labels import label_key
 from mlpipe.data.parts import Part, pack_kept
 from mlpipe.data.quarantine import Loss, write_quarantine
@@ -126,7 +127,7 @@ class Intake:
 def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger) -> Intake:
     contract = project.contract
     keys = key_columns(contract, ledger.key_columns)
-    folder = project.storage / "parts" / rules_name(contract, keys)
+    folder = project.storage / "parts" / rules_name(contract, [*keys, dict.fromkeys(content_columns(contract), "")])
     segments, errors = ingest_missing(client, contract, keys, folder, snapshot.sources)
     # A file copied in with an old time on it is still newer than those already here.
     latest = max(ledger.arrivals.values(), default=0) + 1e-3
@@ -137,6 +138,7 @@ def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger
     suite = submit(client, "describe suite", describe_suite, contract)
     for is_test in (False, True):
         _set_repeats_aside(client, intake, [source for source in intake.usable if source.is_test == is_test])
+    _set_future_rows_aside(client, intake)
     _set_strays_aside(client, intake)
     losses = [
         Loss(segment, source.file.name, source.key in rejected)
@@ -165,6 +167,18 @@ def _set_repeats_aside(client: Client, intake: Intake, sources: list[Source]) ->
         ]
         for part, *found in zip(holdings.parts, *client.gather(tasks), strict=True):
             intake.set_aside(part, reason, np.concatenate(found))
+
+
+def _set_future_rows_aside(client: Client, intake: Intake) -> None:
+    time, parts = intake.contract.time, intake.parts([source for source in intake.usable if not source.is_test])
+    if not (time and parts and intake.contract.all_columns[time].type == "datetime"):
+        return
+    day = first_impossible_day(client.gather([submit(client, "count days", rows_by_day, part, time) for part in parts]))
+    if day is not None:
+        reason = f"{time} is far in the future, on or after {np.datetime64(int(day), 'D')}"
+        tasks = [submit(client, "find future rows", rows_from, part, time, day) for part in parts]
+        for part, rows in zip(parts, client.gather(tasks), strict=True):
+            intake.set_aside(part, reason, rows)
 
 
 def _set_strays_aside(client: Client, intake: Intake) -> None:

@@ -16,6 +16,10 @@ PRINT = "__mlpipe_print"
 """The hash of the row: the same for every export of it, whatever its label."""
 FIRST_PRINT = "__mlpipe_first_print"
 """The same, of the frozen columns alone. Only stored once features have been added."""
+CONTENT = "__mlpipe_content"
+"""The hash of the features and groups alone: the same for a copy, also under another id or date."""
+UNIT = "__mlpipe_unit"
+"""The key that a row shares with its copies. It decides the side and the fold, and is added when rows are loaded."""
 ROW = "__mlpipe_row"
 """The row's position among those read into its part."""
 
@@ -43,10 +47,15 @@ def key_columns(contract: Contract, earlier: KeyColumns) -> KeyColumns:
     return [*earlier, added] if added else earlier
 
 
+def content_columns(contract: Contract) -> list[str]:
+    names = {*contract.features, *contract.group_columns, *contract.logged.values()}
+    return sorted(names - {contract.id, contract.time})
+
+
 def with_keys(
     contract: Contract, key_columns: KeyColumns, table: pa.Table, owners: np.ndarray
 ) -> tuple[pa.Table, np.ndarray]:
-    """Adds KEY, PRINT and ROW. Also returns how many identical rows come before each in its file, among `owners`.
+    """Adds the hashes and ROW. Also returns how many identical rows come before each in its file, among `owners`.
 
     They are numbered within their own file, so that a second export of it lands on the same sides.
     """
@@ -61,7 +70,11 @@ def with_keys(
         first_prints = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
         table = table.append_column(FIRST_PRINT, pa.array(first_prints))
     keys = hash_rows(table, [contract.id]) if contract.id else first_prints
-    for name, values in {KEY: keys, PRINT: prints, ROW: np.arange(len(table), dtype=np.int32)}.items():
+    columns = content_columns(contract)
+    is_all = columns == list(key_columns[0]) and not (contract.id or contract.time)
+    contents = combine(frozen if is_all else hash_rows(table, columns), np.zeros(1))
+    hashes = {KEY: keys, PRINT: prints, CONTENT: contents}
+    for name, values in (hashes | {ROW: np.arange(len(table), dtype=np.int32)}).items():
         table = table.append_column(name, pa.array(values))
     return table, repeats
 
@@ -96,6 +109,12 @@ def draw(keys: np.ndarray, purpose: int, choices: int) -> np.ndarray:
     return (combine(keys, np.array([purpose])) % np.uint64(choices)).astype(np.intp)
 
 
+def is_among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    return ordered[np.searchsorted(ordered, keys) % len(ordered)] == keys
+
+
 def _hash_values(values: pa.Array) -> np.ndarray:
     if pa.types.is_list(values.type):
         values = pc.binary_join(values, "\0")
@@ -113,4 +132,7 @@ def _hash_values(values: pa.Array) -> np.ndarray:
     # A fraction counts as far as float32 holds it, so that a narrower or a printed export keeps its hash.
     with np.errstate(over="ignore"):
         numbers = np.where(numbers == np.rint(numbers), numbers, numbers.astype(np.float32)) + 0.0
-    return pd.util.hash_array(np.nan_to_num(numbers, nan=np.inf, posinf=np.inf))
+    hashes = pd.util.hash_array(np.nan_to_num(numbers, nan=np.inf, posinf=np.inf))
+    if pa.types.is_integer(values.type) and (is_long := np.abs(numbers) >= 2**53).any():
+        hashes[is_long] = pd.util.hash_array(values.filter(is_long).to_numpy())
+    return hashes

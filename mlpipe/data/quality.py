@@ -23,6 +23,7 @@ def quality(intake: Intake) -> dict[str, Any]:
         "problem": problem(intake),
         "files": _files(intake),
         "waiting": intake.snapshot.waiting,
+        "skipped": [{"name": name, "reason": why} for name, why in intake.snapshot.skipped.items()],
         "rules": _rules(intake),
         "groups": groups,
         "quarantine": str(intake.quarantine),
@@ -114,6 +115,7 @@ def _file_notes(intake: Intake) -> list[str]:
         "Not in the contract, so not used: {}.": extra,
         "Absent from some files, and taken as missing there: {}.": absent,
         "Left out as byte-for-byte copies of other files: {}.": intake.snapshot.copies,
+        "Skipped: {}.": [f"{name} ({why})" for name, why in intake.snapshot.skipped.items()],
         "Still being written, so left for the next run: {}.": intake.snapshot.waiting,
         f"A class needs {FEWEST_ROWS_A_CLASS} rows to be learned, so these are quarantined: {{}}.": [
             f"{shorten(repr(key), 40)} ({rows} rows)" for key, rows in intake.stray_labels.items()

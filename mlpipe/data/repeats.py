@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, draw, hash_rows
+from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, draw, hash_rows, is_among
 from mlpipe.data.parts import Part
-from mlpipe.data.split import is_among
 
 EXPORTED_AGAIN = "a later file has the same row"
 _VALUES_OF_A_VARIED_FILE = 20

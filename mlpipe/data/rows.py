@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.data.keys import KEY, PRINT, draw
+from mlpipe.data.copies import read_copies
+from mlpipe.data.keys import KEY, PRINT, UNIT, draw
 from mlpipe.data.parts import Part, Span
 from mlpipe.data.split import Split
 from mlpipe.features.parts import as_floats
@@ -22,6 +23,7 @@ _FOLD = 2
 class Rows:
     parts: tuple[Part, ...]
     split: Split
+    copies: Storage
     barred: Storage | None
     sides: tuple[int, ...]
     count: int
@@ -67,10 +69,11 @@ class Rows:
     def _of_part(self, place: int, columns: list[str]) -> pa.Table:
         part = self.parts[place]
         table = part.read(columns, self.span)
+        table = table.append_column(UNIT, pa.array(read_copies(self.copies).units_of(table[KEY].to_numpy())))
         sides = self.split.sides(table, part.is_test, self.barred)
         wanted = np.isin(sides, self.sides)
         if len(self.folds) > 1:
-            wanted &= np.array(self.folds)[draw(table[KEY].to_numpy(), _FOLD, len(self.folds))]
+            wanted &= np.array(self.folds)[draw(table[UNIT].to_numpy(), _FOLD, len(self.folds))]
         if self.times_from and (since := self.times_from[place]) is not None:
             wanted &= as_floats(table[self.split.time]) >= since
         return table.append_column(SIDE, pa.array(sides, pa.int8())).filter(wanted)

@@ -1,17 +1,16 @@
 """Which rows train, validate and test.
 
-The promise: no model is tested on a row, or an id, that it or the champion learned from.
+The promise: no model is tested on a row, a copy of a row, or an id that it or the champion learned from.
 """
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from mlpipe import stored
-from mlpipe.data.keys import KEY, draw
+from mlpipe.data.keys import UNIT, draw, is_among
 from mlpipe.features.parts import as_floats
 from mlpipe.state.storage import Storage
 
@@ -32,12 +31,8 @@ class Split:
     validation_from: float | None = None
     test_from: float | None = None
 
-    def protects(self, earlier: Self) -> bool:
-        """Whether a model that learned under `earlier` has seen none of this split's test rows."""
-        return self.identity == earlier.identity and (self.test_from or 0) >= (earlier.test_from or 0)
-
     def sides(self, table: pa.Table, is_test_file: bool, barred: Storage | None = None) -> np.ndarray:
-        keys = table[KEY].to_numpy()
+        keys = table[UNIT].to_numpy()
         if is_test_file:
             sides = np.full(len(table), TEST)
         elif self.time:
@@ -52,12 +47,6 @@ class Split:
         for side, barred_keys in (_barred_keys(barred) if barred else {}).items():
             sides[(sides == side) & is_among(keys, barred_keys)] = UNUSED
         return sides
-
-
-def is_among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    if not len(ordered):
-        return np.zeros(len(keys), bool)
-    return ordered[np.searchsorted(ordered, keys) % len(ordered)] == keys
 
 
 @lru_cache(maxsize=2)

@@ -85,11 +85,14 @@ def tune_plug_in(
     policy: Policy,
     point: OperatingPoint,
     ids: np.ndarray | None = None,
+    weight: np.ndarray | None = None,
 ) -> list[PlugInRule]:
     """`probability` is the calibrated one of the positive class; `groups` comes from `group_labels`."""
     rows = _sample(len(groups), MOST_ROWS)
     features = _with_constant(membership_output[rows])
-    return [PlugInRule(*found) for found in _tune(rows, probability, features, groups, actual, policy, point, ids)]
+    return [
+        PlugInRule(*found) for found in _tune(rows, probability, features, groups, actual, policy, point, ids, weight)
+    ]
 
 
 def tune_group_thresholds(
@@ -99,10 +102,11 @@ def tune_group_thresholds(
     policy: Policy,
     point: OperatingPoint,
     ids: np.ndarray | None = None,
+    weight: np.ndarray | None = None,
 ) -> list[GroupThresholds]:
     rows = _sample(len(groups), MOST_ROWS)
     listed = _largest_groups(groups[[rule.column for rule in policy.groups if rule.gate]])
-    found = _tune(rows, probability, _indicators(groups.iloc[rows], listed), groups, actual, policy, point, ids)
+    found = _tune(rows, probability, _indicators(groups.iloc[rows], listed), groups, actual, policy, point, ids, weight)
     return [GroupThresholds(threshold, listed, weights) for threshold, weights in found]
 
 
@@ -149,16 +153,20 @@ def _tune(
     policy: Policy,
     point: OperatingPoint,
     ids: np.ndarray | None,
+    weight: np.ndarray | None,
 ) -> Iterator[tuple[float, np.ndarray]]:
     """Thresholds and weights for two classes. `features` are of the sampled `rows` already."""
     chance, groups, actual = np.asarray(probability, float)[rows], groups.iloc[rows], np.asarray(actual, bool)[rows]
-    threshold = choose_threshold(actual, chance, point)
-    audit = judge(tally_binary(groups, actual, chance >= threshold, ids=_taken(ids, rows)), policy)
+    weight, ids = _taken(weight, rows), _taken(ids, rows)
+    threshold = choose_threshold(actual, chance, point, weight, ids)
+    audit = judge(tally_binary(groups, actual, chance >= threshold, ids=ids), policy)
     constraints = gate_constraints(audit, groups, actual[:, None])
-    floor = floor_constraints(point, actual) if constraints else []
+    floor = floor_constraints(point, actual, weight) if constraints else []
     for weights in Problem(constraints + floor, features, chance[:, None], threshold).solutions():
         if floor:  # the solver comes near the floor; this meets it exactly
-            threshold = choose_threshold(actual, _adjusted(chance[:, None], features, weights)[:, 0], point)
+            threshold = choose_threshold(
+                actual, _adjusted(chance[:, None], features, weights)[:, 0], point, weight, ids
+            )
         yield threshold, weights
 
 
@@ -166,8 +174,8 @@ def _sample(rows: int, most: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows)[:most]
 
 
-def _taken(ids: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
-    return None if ids is None else np.asarray(ids)[rows]
+def _taken(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if values is None else np.asarray(values)[rows]
 
 
 def _with_constant(membership_output: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from mlpipe.fairness.checks import FAIL, Check, Judged
 from mlpipe.fairness.families import Grouping, groupings
 from mlpipe.fairness.gate import Audit
 from mlpipe.fairness.policy import OperatingPoint
-from mlpipe.fairness.threshold import rate_to_show
+from mlpipe.fairness.threshold import effective_cases, rate_to_show
 
 FEWEST_CASES = 10
 MOST_CONSTRAINTS = 200
@@ -76,17 +76,19 @@ def gate_constraints(audit: Audit, groups: pd.DataFrame, outcome: np.ndarray) ->
     return [constraint for constraint in found if constraint]
 
 
-def floor_constraints(point: OperatingPoint, actual: np.ndarray) -> list[Constraint]:
+def floor_constraints(point: OperatingPoint, actual: np.ndarray, weight: np.ndarray | None) -> list[Constraint]:
     """Hold the rate that has a floor where the threshold put it: lower breaks the floor, higher wastes the other."""
     on_positives = point.min_sensitivity is not None
     floor = point.min_sensitivity if on_positives else point.min_specificity
     if floor is None:
         return []
     cases = actual == on_positives
-    rate = rate_to_show(floor, int(cases.sum()))
+    weight = cases * (1.0 if weight is None else weight)
+    count = effective_cases(weight)
+    rate = rate_to_show(floor, count)
     selected = rate if on_positives else 1 - rate
     at_most = Constraint(
-        0, on_positives, cases, cases / cases.sum(), -selected, limit=0, error=0.2 / np.sqrt(cases.sum()), least=0
+        0, on_positives, cases, weight / weight.sum(), -selected, limit=0, error=0.2 / np.sqrt(count), least=0
     )
     return [at_most, replace(at_most, slopes=-at_most.slopes, constant=selected)]
 

@@ -12,7 +12,11 @@ NEAR_BEST = 1.0
 
 
 def choose_threshold(
-    actual: np.ndarray, score: np.ndarray, point: OperatingPoint, weight: np.ndarray | None = None
+    actual: np.ndarray,
+    score: np.ndarray,
+    point: OperatingPoint,
+    weight: np.ndarray | None = None,
+    ids: np.ndarray | None = None,
 ) -> float:
     """The threshold for this operating point, midway between two neighbouring scores.
 
@@ -30,7 +34,7 @@ def choose_threshold(
     # Cut i calls values[i:] positive.
     sensitivity = 1 - _share_below(np.bincount(rank, positive))
     specificity = _share_below(np.bincount(rank, negative))
-    positives, negatives = _effective_cases(positive), _effective_cases(negative)
+    positives, negatives = effective_cases(positive, ids), effective_cases(negative, ids)
     if point.min_sensitivity is not None:
         cut = _best_above_floor(sensitivity, specificity, rate_to_show(point.min_sensitivity, positives))
     elif point.min_specificity is not None:
@@ -45,7 +49,9 @@ def _share_below(weights: np.ndarray) -> np.ndarray:
     return total / total[-1]
 
 
-def _effective_cases(weight: np.ndarray) -> int:
+def effective_cases(weight: np.ndarray, ids: np.ndarray | None = None) -> int:
+    """The rows of one id count as one case."""
+    weight = weight if ids is None else np.bincount(np.unique(ids, return_inverse=True)[1], weight)
     return round(weight.sum() ** 2 / (weight**2).sum())
 
 

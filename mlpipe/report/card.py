@@ -162,5 +162,5 @@ def _privacy(result: Entry) -> Iterator[Block]:
     else:
         yield Text("The saved model holds no training rows. It does hold what it learned, such as category names.")
     holders = [line for line in result["candidates"] if line.get("holds_rows")]
-    if others := [spoken(line["algorithm"]) for line in holders if not line["chosen"]]:
+    if others := [spoken(line["algorithm"]) for line in holders if not (line["chosen"] or line.get("private"))]:
         yield Text(f"These other candidates, saved in MLflow, do hold training rows: {listed(others, _MOST_NAMES)}.")

@@ -11,8 +11,9 @@ from mlpipe.data.quality import quality
 from mlpipe.errors import listed
 from mlpipe.fairness.gate import judge
 from mlpipe.tasks.base import Supervised, Task
+from mlpipe.tasks.metrics import Z_95, finite
 from mlpipe.training.choice import Choice, cost_of
-from mlpipe.training.confirmation import CHALLENGER, CHAMPION, UNREPAIRED
+from mlpipe.training.confirmation import CHALLENGER, UNREPAIRED
 from mlpipe.training.contest import Contest
 from mlpipe.training.decision import Decision
 
@@ -41,9 +42,9 @@ def about_training(contest: Contest, dataset: Dataset, choice: Choice, decision:
         "test": {"metrics": confirmation.assessments[CHALLENGER].metrics, "rows": confirmation.metric_rows},
         "repair": _about_repair(contest, choice, decision),
         "previous_champion": _about_champion(decision),
-        "drift": decision.defence and decision.defence.drift,
+        "drift": _drift(decision),
         "warnings": _warnings(decision),
-        "advice": _advice(task, decision),
+        "advice": _advice(task, choice, decision),
     }
 
 
@@ -76,35 +77,46 @@ def _about_repair(contest: Contest, choice: Choice, decision: Decision) -> dict[
 
 
 def _about_champion(decision: Decision) -> dict[str, Any] | None:
-    defence, confirmation = decision.defence, decision.confirmation
-    if not defence:
+    champion = decision.champion
+    if not champion:
         return None
-    audit = defence.audit
+    audit, compared, advantage = champion.audit, champion.comparison, None
+    if compared:
+        lead, reach = compared.advantage, Z_95 * compared.error
+        advantage = {"value": finite(lead), "low": finite(lead - reach), "high": finite(lead + reach)}
     return {
-        "version": defence.version,
-        "misfit": defence.misfit,
-        "faults": defence.faults,
-        "metrics": None if defence.misfit else confirmation.assessments[CHAMPION].metrics,
-        "challenger_advantage": confirmation.advantage,
+        "version": champion.version,
+        "misfit": champion.misfit,
+        "faults": [fault.text for fault in champion.faults],
+        "metrics": compared and compared.champion.metrics,
+        "challenger_advantage": advantage,
+        "new_rows": champion.since_training.count if champion.since_training else 0,
         "audit": audit
         and {"verdict": audit.verdict, "sentence": audit.sentence, "failures": audit.failures, "alpha": audit.alpha},
     }
 
 
+def _drift(decision: Decision) -> dict[str, Any] | None:
+    champion = decision.champion
+    new_rows = champion and (champion.latest or champion.since_training)
+    return new_rows.drift if new_rows else None
+
+
 def _warnings(decision: Decision) -> list[str]:
-    defence = decision.defence
-    if not defence:
+    champion = decision.champion
+    if not champion:
         return []
-    warnings = [f"Version {defence.version} fails on today's data: {fault}." for fault in defence.faults]
-    drifted = [column["column"] for column in (defence.drift or {}).get("columns", ()) if column["size"] == "large"]
+    warnings = [f"Version {champion.version} fails on today's data: {fault.text}." for fault in champion.faults]
+    drifted = [column["column"] for column in (_drift(decision) or {}).get("columns", ()) if column["size"] == "large"]
     return warnings + (
-        [f"The new rows differ much from version {defence.version}'s in: {listed(drifted, 8)}."] if drifted else []
+        [f"The new rows differ much from version {champion.version}'s in: {listed(drifted, 8)}."] if drifted else []
     )
 
 
-def _advice(task: Task, decision: Decision) -> list[str]:
+def _advice(task: Task, choice: Choice, decision: Decision) -> list[str]:
     """What the user can change when the gate blocks a model."""
-    if decision.outcome != "blocked" or "gate" not in decision.reason:
+    faults = [*decision.evidence.faults_on_test_rows, *decision.evidence.faults_on_new_rows]
+    if not (choice.fails_gate if choice.refusal else faults and faults[0].kind == "gate"):
         return []
     contract, policy = task.contract, task.contract.fairness
     advice = ["Add rows, or better features, for the groups that fall short."]
@@ -117,6 +129,6 @@ def _advice(task: Task, decision: Decision) -> list[str]:
         return [*advice, waive]
     if contract.positive is not None and policy.repair != "group_thresholds":
         advice.append("Where it is lawful, allow a threshold for each group: fairness.repair: group_thresholds.")
-    if "max_repair_cost" in decision.reason:
+    if choice.is_repair_too_costly:
         advice.append(f"Accept a costlier repair: raise fairness.max_repair_cost from {policy.max_repair_cost:g}.")
     return [*advice, waive]

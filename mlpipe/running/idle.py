@@ -6,7 +6,7 @@ from mlpipe.data.snapshot import Snapshot
 from mlpipe.errors import InputError, listed
 from mlpipe.state.ledger import Ledger
 from mlpipe.state.project import Project
-from mlpipe.tracking.store import has_store
+from mlpipe.tracking.champion import champion_version
 
 Result = dict[str, Any]
 """The JSON of `mlpipe run`; docs/commands.md lists its keys."""
@@ -36,8 +36,12 @@ def idle_result(
     if is_scheduled and not snapshot.sources:
         return bare_result(project, ledger, "unchanged", f"There is no data yet.{waiting}")
     require_data(project, snapshot)
-    if force or snapshot.digest != ledger.snapshot or (ledger.champion and not has_store(project)):
+    if force or snapshot.digest != ledger.snapshot:
         return None
+    if (ledger.champion or {}).get("version") != champion_version(project):  # It was changed in MLflow itself.
+        return None
+    if ledger.question and not is_scheduled:
+        return bare_result(project, ledger, "blocked", ledger.question) | {"question": ledger.question}
     if ledger.error and not is_scheduled:
         raise InputError(ledger.error)
     last = f" The last run was blocked: {ledger.blocked}" if ledger.blocked else ""
@@ -51,10 +55,12 @@ def unsettled_result(project: Project, ledger: Ledger, files: list[str]) -> Resu
 
 def require_data(project: Project, snapshot: Snapshot) -> None:
     if not snapshot.sources:
-        raise InputError(
-            f"{project.data_name} holds no finished .parquet, .csv or .tsv file. Add one.{_waiting(snapshot)}"
-        )
+        raise InputError(f"{project.data_name} holds no finished data file. Add one.{_waiting(snapshot)}")
 
 
 def _waiting(snapshot: Snapshot) -> str:
-    return f" Still being written, or cut short: {listed(snapshot.waiting)}." if snapshot.waiting else ""
+    notes = {
+        "Still being written, or cut short": snapshot.waiting,
+        "Skipped": [f"{name} ({why})" for name, why in snapshot.skipped.items()],
+    }
+    return "".join(f" {title}: {listed(names)}." for title, names in notes.items() if names)

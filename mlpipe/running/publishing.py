@@ -1,27 +1,40 @@
 """Log everything, check that the saved model scores as the confirmed one did, and only then move the alias."""
 
+from typing import Any
+
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.intake import Intake
 from mlpipe.errors import MlpipeError
 from mlpipe.futures import submit
-from mlpipe.progress import say
+from mlpipe.progress import say, warn
 from mlpipe.report.run import run_documents, summary
 from mlpipe.running.findings import about_data, about_training
 from mlpipe.running.idle import Result
+from mlpipe.running.reasons import why_decided, why_held
 from mlpipe.running.run import Run
+from mlpipe.tracking.retention import remove_unlisted_row_models
 from mlpipe.tracking.runs import Logbook, logbook, verdict_tags
 from mlpipe.tracking.store import reaching_mlflow
 from mlpipe.training.choice import Choice
 from mlpipe.training.confirmation import scores_the_same, weak_slices
 from mlpipe.training.contest import Contest
+from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
+from mlpipe.training.learned import record_of
+from mlpipe.training.promotion import Reason
 from mlpipe.training.study import Study, failed_lines
 
 
-def publish_refusal(run: Run, intake: Intake, reason: str) -> Result:
-    """For a run that validation blocked."""
+def publish_refusal(run: Run, intake: Intake, reason: str, **more: Any) -> Result:
+    """For a run that trains nothing."""
     with reaching_mlflow(run.project), logbook(run.registry.client, run.project, run.name) as book:
-        return _close(run, book, intake, run.result(intake, "blocked", reason) | about_data(intake))
+        return _close(run, book, intake, run.result(intake, "blocked", reason) | about_data(intake) | more)
+
+
+def publish_question(run: Run, intake: Intake, lost: LostRows | None, unlike: list[UnlikeFile]) -> Result:
+    reason = why_held(run.project, lost, unlike)
+    columns = list({column["column"]: column for file in unlike for column in file.columns}.values())
+    return publish_refusal(run, intake, reason, question=reason, drift={"columns": columns} if columns else None)
 
 
 def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study: Study, decision: Decision) -> Result:
@@ -38,8 +51,14 @@ def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study:
     )
     with reaching_mlflow(run.project), logbook(run.registry.client, run.project, run.name) as book:
         lines, logged = {}, {}
+        run.private_candidates.remove()
         for line, saved in study.as_finished():
-            lines[line["algorithm"]], logged[line["algorithm"]] = line, book.log_candidate(line, saved)
+            name = line["algorithm"]
+            lines[name], logged[name] = line, book.log_candidate(line, None if line["private"] else saved)
+            if line["private"]:
+                (run.private_candidates / name).write(saved)
+            for text in line["warnings"]:
+                warn(f"Fitting {name} gave a {text}")
         for line in failed_lines(contest):
             book.log_candidate(line, None)
         decision.audit.weak_slices = slices.result()
@@ -48,11 +67,16 @@ def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study:
         findings["candidates"] = [*(lines[entry.line["algorithm"]] for entry in study.entries), *failed_lines(contest)]
         findings["learning_curve"] = study.curve and study.curve.result()
         run.registry.withdraw_waiting()  # It was judged on data that is no longer the latest.
-        result = run.result(intake, decision.outcome, decision.reason) | findings
+        reason = why_decided(run.project, contest.task, choice, decision)
+        result = run.result(intake, decision.outcome, reason) | findings
+        if decision.reason in (Reason.UNCONFIRMED_DATA, Reason.UNCONFIRMED_LOSS):
+            result["question"] = reason
         if decision.outcome == "promoted":
+            record_of(run.project.storage, run.name).write(run.client, dataset.everything, decision.summary)
             result |= _register(run, study, decision, result, *logged[choice.chosen.name])
         _remember_audits(run, decision)
-        run.note_training(dataset, {name: model for name, (_, model) in logged.items() if model})
+        remove_unlisted_row_models(run.registry)
+        run.note_training(dataset, {name: model for name, (_, model) in logged.items() if model}, "question" in result)
         _close(run, book, intake, result)
         if version := result.get("registered_version"):
             (run.registry.hold_for_approval if result["waiting_version"] else run.registry.crown)(version)
@@ -62,16 +86,16 @@ def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study:
 def _register(run: Run, study: Study, decision: Decision, result: Result, mlflow_run: str, model: str | None) -> Result:
     """Returns what changes in the result once the new version has its alias."""
     registry = run.registry
-    version = registry.register(mlflow_run, str(model), verdict_tags(result) | {"run": run.name}, decision.reason)
+    version = registry.register(mlflow_run, str(model), verdict_tags(result) | {"run": run.name}, result["reason"])
     say(f"Registered version {version}; checking that it loads")
     saved, scored = registry.read(version), decision.confirmation.scored
     if not submit(run.client, "reload model", scores_the_same, saved, study.model, scored, priority=9).result():
         raise MlpipeError(f"version {version} does not score as it did before it was saved, so it was not promoted.")
     if run.project.contract.retrain.approval:
-        reason = f"Version {version} waits for approval: {decision.reason}"
+        reason = f"Version {version} waits for approval: {result['reason']}"
         return {"registered_version": version, "outcome": "kept", "reason": reason, "waiting_version": version}
     reason, champion = (
-        f"Version {version} is the champion: {decision.reason}",
+        f"Version {version} is the champion: {result['reason']}",
         {"version": version, "algorithm": result["chosen"]},
     )
     return {"registered_version": version, "reason": reason, "champion": champion}
@@ -79,19 +103,21 @@ def _register(run: Run, study: Study, decision: Decision, result: Result, mlflow
 
 def _remember_audits(run: Run, decision: Decision) -> None:
     """A failed group is held to the limit itself until a model brings it back within it."""
-    ledger, defence = run.ledger, decision.defence
+    ledger, champion = run.ledger, decision.champion
     failures = [failure for failure in decision.audit.failures if failure["waiver"] is None]
-    if decision.outcome != "blocked":
-        ledger.failed_before = []
-    known = {(own["name"], own["measure"], own["class"]): own for own in (*ledger.failed_before, *failures)}
-    ledger.failed_before = list(known.values())
-    if defence:
-        run.registry.mark_failing(
-            defence.version, "; ".join(defence.faults) or (defence.misfit if decision.outcome == "blocked" else None)
-        )
-    if defence and defence.audit:
-        ledger.alarm = defence.alarm
-        ledger.champion_audits[str(defence.version)] = ledger.champion_audits.get(str(defence.version), 0) + 1
+    ledger.failed_before = _each_once(*ledger.failed_before, *failures) if decision.outcome == "blocked" else []
+    if not champion:
+        return
+    faults = [fault.text for fault in champion.faults] or [champion.misfit or ""] * (decision.outcome != "promoted")
+    run.registry.mark_failing(champion.version, "; ".join(faults))
+    if champion.audit:
+        ledger.champion_audits[str(champion.version)] = champion.audits
+        alarm = {"files": champion.latest_files, "failures": _each_once(*champion.failures), "kinds": champion.kinds}
+        ledger.alarm = {"version": champion.version, **alarm} if champion.faults else {}
+
+
+def _each_once(*failures: dict[str, Any]) -> list[dict[str, Any]]:
+    return list({(own["name"], own["measure"], own["class"], own.get("favoured")): own for own in failures}.values())
 
 
 def _close(run: Run, book: Logbook, intake: Intake, result: Result) -> Result:

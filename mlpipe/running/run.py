@@ -3,28 +3,31 @@
 import json
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 from distributed import Client
 
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.intake import Intake
-from mlpipe.errors import listed
+from mlpipe.errors import DamagedModel, listed
 from mlpipe.report.pages import compile_templates
 from mlpipe.running.idle import Result, bare_result
 from mlpipe.state.history import new_run_name, record_decision
 from mlpipe.state.ledger import read_ledger, write_ledger
 from mlpipe.state.project import Project
 from mlpipe.state.storage import Storage
+from mlpipe.tracking.champion import champion_version
 from mlpipe.tracking.registry import CHAMPION, WAITING, Registry
-from mlpipe.tracking.store import open_store
+from mlpipe.tracking.store import open_store, reaching_mlflow
+from mlpipe.training.memory import forget_fits_of_lost_rows
 
 
 class Run:
     """Made under the contract's lock."""
 
-    def __init__(self, project: Project, client: Client) -> None:
-        self.project, self.client = project, client
+    def __init__(self, project: Project, client: Client, accepts: bool = False) -> None:
+        self.project, self.client, self.accepts = project, client, accepts
         self.name = new_run_name()
         self.ledger = read_ledger(project.storage)
         # MLflow and the report take seconds to get ready, which pass while the cluster works.
@@ -37,14 +40,37 @@ class Run:
     def registry(self) -> Registry:
         return Registry(self._store.result(), self.project)
 
+    @cached_property
+    def champion(self) -> tuple[int, bytes | None] | None:
+        """As the run found it: its version and, unless that is damaged, its saved model."""
+        with reaching_mlflow(self.project):
+            version = self.registry.aliased(CHAMPION)
+            try:
+                return None if version is None else (version, self.registry.read(version))
+            except DamagedModel:
+                return version, None
+
+    @property
+    def private_candidates(self) -> Storage:
+        """Those that hold rows, and may not go to MLflow."""
+        return self.project.storage / "candidates"
+
+    def forget_lost_rows(self, intake: Intake) -> None:
+        files = intake.accepted_by_file()
+        forget_fits_of_lost_rows(self.project.storage, files)
+        (self.project.storage / "answers").remove()  # Kept by state format 1.
+        if not self.ledger.trained.get("files", {}).items() <= files.items():
+            self.private_candidates.remove()
+
     def newly_rejected(self, intake: Intake) -> list[dict[str, str]]:
         return [file for key, file in _rejected(intake).items() if key not in self.ledger.rejected]
 
     def reason_to_wait(self, intake: Intake) -> tuple[str, str] | None:
         """The outcome and its reason, if the accepted rows give no cause to train again."""
         trained, files = self.ledger.trained, intake.accepted_by_file()
-        lost_champion = self.ledger.champion and self.registry.aliased(CHAMPION) is None
-        if trained.get("contract") != intake.snapshot.contract or trained["tests"] != _tests(intake) or lost_champion:
+        if trained.get("contract") != intake.snapshot.contract or trained["tests"] != _tests(intake):
+            return None
+        if trained.get("question") or (self.ledger.champion and not (self.champion and self.champion[1])):
             return None
         with_rows = [{key: rows for key, rows in own.items() if rows} for own in (trained["files"], files)]
         if with_rows[0] == with_rows[1]:
@@ -76,11 +102,14 @@ class Run:
         for name, text in (documents | {"result.json": json.dumps(result, indent=1, allow_nan=False)}).items():
             (folder / name).write(text.encode())
 
-    def note_training(self, dataset: Dataset, models: dict[str, str]) -> None:
-        intake = dataset.intake
-        self.ledger.split = asdict(dataset.split)
+    def note_training(self, dataset: Dataset, models: dict[str, str], has_question: bool) -> None:
+        intake, ledger = dataset.intake, self.ledger
+        ledger.split = asdict(dataset.split)
+        starts_afresh = self.accepts or dataset.split.start is not None
+        ledger.most_rows = max(dataset.used_rows, 0 if starts_afresh else ledger.most_rows)
         files = {"files": intake.accepted_by_file(), "tests": _tests(intake)}
         self.ledger.trained = {"run": self.name, "contract": intake.snapshot.contract, "models": models, **files}
+        self.ledger.trained["question"] = has_question
 
     def finish(self, intake: Intake, result: Result, error: str | None = None) -> Result:
         """The last step: only now does the snapshot count as done."""
@@ -97,7 +126,9 @@ class Run:
         if result["candidates"]:
             ledger.trained["blocked"] = blocked
         ledger.blocked = blocked or ledger.trained.get("blocked")
+        ledger.question = result.get("question")
         write_ledger(self.project.storage, ledger)
+        champion_version(self.project)  # So that the next idle run finds it noted.
         return result
 
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mlpipe.errors import InputError
+from mlpipe.errors import UPGRADE, InputError
 from mlpipe.state.storage import Storage
 
-FORMAT = 1
+FORMAT = 2
 NO_ROWS = {"read": 0, "accepted": 0, "quarantined": 0}
 
 
@@ -33,7 +33,11 @@ class Ledger:
     champion_audits: dict[str, int] = field(default_factory=dict)
     """By version: how often it has been audited again."""
     alarm: dict[str, Any] = field(default_factory=dict)
-    """While a champion fails on some files: its `version`, their keys in `files`, and its `failures`."""
+    """While a champion fails: its `version`, the keys of the new `files`, the gate's `failures`, and fault `kinds`."""
+    most_rows: int = 0
+    """The most that were used in a training since the user last accepted a loss."""
+    question: str | None = None
+    """What waits for `mlpipe run --accept`."""
     waiting_version: int | None = None
     blocked: str | None = None
     """Why the last run was blocked, if it was."""
@@ -48,8 +52,8 @@ def read_ledger(storage: Storage) -> Ledger:
     except ValueError:
         raise InputError(f"{file} is damaged. Restore it from a backup, or delete it to start afresh.") from None
     if fields.get("format", FORMAT) > FORMAT:
-        raise InputError(f"{file} was written by a later mlpipe (format {fields['format']}). Upgrade mlpipe.")
-    return Ledger(**fields)
+        raise InputError(f"{file} was written by a later mlpipe (format {fields['format']}). {UPGRADE}")
+    return Ledger(**fields | {"format": FORMAT})
 
 
 def write_ledger(storage: Storage, ledger: Ledger) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
+from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
 from mlpipe.fairness.gate import judge
@@ -49,6 +50,8 @@ class Task(ABC):
     contract: Contract
     text_bytes: int = field(default=0, kw_only=True)
     """In an average row."""
+    has_repeated_units: bool = field(default=False, kw_only=True)
+    """Some rows share an id or are copies, so rows are not independent."""
 
     algorithms: ClassVar[tuple[str, ...]]
     metrics: ClassVar[dict[str, Metric]]
@@ -115,6 +118,17 @@ class Task(ABC):
     @property
     def candidates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.contract.algorithms or self.algorithms))
+
+    def may_ship(self, algorithm: str) -> bool:
+        """A model that holds rows leaves the private state only if the contract lists its algorithm."""
+        is_listed = algorithm in (self.contract.algorithms or ())
+        return is_listed or (
+            algorithm in self.candidates and not (algorithm != BLEND and ALGORITHMS[algorithm].holds_rows)
+        )
+
+    def allows(self, head: Head) -> bool:
+        """Whether this head's answers are all within what the contract allows."""
+        return True
 
     def head_start(self, algorithm: str) -> float:
         """By how much of the metric another candidate must be better, to be chosen over this one."""

@@ -124,7 +124,7 @@ class BinaryClassification(Classification):
     def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
         calibration = fit_calibration(margins, truth.y, truth.weight)
         chances = calibration.probabilities(margins)[:, 1]
-        threshold = choose_threshold(truth.y == 1, chances, self.contract.operating_point, truth.weight)
+        threshold = choose_threshold(truth.y == 1, chances, self.contract.operating_point, truth.weight, truth.ids)
         return TwoClasses(self.spellings, calibration, threshold)
 
     def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
@@ -132,7 +132,7 @@ class BinaryClassification(Classification):
 
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
         policy = self.contract.fairness
-        facts = (truth.groups, truth.y == 1, policy, self.contract.operating_point, truth.ids)
+        facts = (truth.groups, truth.y == 1, policy, self.contract.operating_point, truth.ids, truth.weight)
         if policy.repair == "group_thresholds":
             return tune_group_thresholds(_chance(outcome), *facts)
         return tune_plug_in(_chance(outcome), hints, *facts)

@@ -85,13 +85,16 @@ class ManyClasses:
 class Quantity:
     name: str
     rule: Shift | None = None
+    minimum: float | None = None
+    maximum: float | None = None
 
     @property
     def outputs(self) -> list[str]:
         return [self.name]
 
     def outcome(self, margins: np.ndarray, hints: Any = None) -> Outcome:
-        return Outcome(self.rule.decide(margins[:, 0], hints) if self.rule and hints is not None else margins[:, 0])
+        value = self.rule.decide(margins[:, 0], hints) if self.rule and hints is not None else margins[:, 0]
+        return Outcome(np.clip(value, self.minimum, self.maximum))
 
     def evidence(self, margins: np.ndarray) -> np.ndarray:
         return margins

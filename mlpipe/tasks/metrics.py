@@ -133,7 +133,15 @@ def _class_aucs(truth: Truth, outcome: Outcome) -> Measured:
 def _average_precision(truth: Truth, outcome: Outcome) -> Measured:
     rank = np.unique(-_chances(outcome)[:, 1], return_inverse=True)[1]
     hits, flagged = np.bincount(rank, truth.weight * truth.y), np.bincount(rank, truth.weight)
-    return Measured(mean(np.cumsum(hits) / np.maximum(np.cumsum(flagged), 1e-300), hits).value)
+    flagged_so_far = np.maximum(np.cumsum(flagged), 1e-300)
+    precisions = np.cumsum(hits) / flagged_so_far
+    own = mean(precisions[rank], truth.weight * truth.y)
+    if own.influence is None:
+        return own
+    # A row also moves the precision at every positive that is ranked with or below it.
+    pull = hits / hits.sum() / flagged_so_far
+    up, down = (np.cumsum(each[::-1])[::-1][rank] for each in (pull, pull * precisions))
+    return Measured(own.value, own.influence + truth.weight * (truth.y * up - down))
 
 
 def log_losses(truth: Truth, outcome: Outcome) -> np.ndarray:

@@ -49,7 +49,15 @@ class Regression(Supervised):
         return as_floats(table[self.contract.target])
 
     def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
-        return Quantity(str(self.contract.target))
+        column = self.contract.all_columns[str(self.contract.target)]
+        return Quantity(str(self.contract.target), minimum=column.minimum, maximum=column.maximum)
+
+    def allows(self, head: Head) -> bool:
+        if not isinstance(head, Quantity):
+            return False
+        column = self.contract.all_columns[str(self.contract.target)]
+        extremes = head.outcome(np.array([[-np.inf], [np.inf]])).value
+        return bool((np.clip(extremes, column.minimum, column.maximum) == extremes).all())
 
     def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
         return tally_errors(truth.groups, truth.y, outcome.value, truth.ids)

@@ -22,6 +22,8 @@ class Assessment:
     head: Head
     metrics: dict[str, dict[str, Any]]
     """Each with `value`, `low` and `high`."""
+    errors: dict[str, float]
+    """Standard errors, widened where a class has few rows."""
     tally: Counts
 
     def value(self, metric: str) -> float:
@@ -33,8 +35,16 @@ class Assessment:
         return float(np.nan_to_num(task.metrics[metric].sign * self.value(metric), nan=-np.inf))
 
 
-def measure(task: Task, truth: Truth, outcome: Outcome) -> dict[str, dict[str, Any]]:
-    return {name: own.measure(truth, outcome).interval(truth.ids, own.bounds) for name, own in task.metrics.items()}
+def assess_outcome(task: Task, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Assessment:
+    measured = {name: own.measure(truth, outcome) for name, own in task.metrics.items()}
+    metrics = {name: own.interval(truth.ids, task.metrics[name].bounds) for name, own in measured.items()}
+    # A few rows that all fare alike show no spread, so a share counts one more that does not.
+    fewest = np.unique(truth.y, return_counts=True)[1].min() if truth.y.dtype.kind == "i" else len(truth)
+    errors = {
+        name: float(np.hypot(own.error(truth.ids), (task.metrics[name].bounds == (0, 1)) / fewest))
+        for name, own in measured.items()
+    }
+    return Assessment(head, metrics, errors, task.tally(truth, outcome, head, with_curves))
 
 
 def assess(
@@ -44,17 +54,7 @@ def assess(
         raise ValueError("the fit diverged; try smaller steps or more regularisation under `parameters`")
     truth = holdout.truth
     head = head or task.fit_head(margins, truth)
-    outcome = head.outcome(margins, hints)
-    return Assessment(head, measure(task, truth, outcome), task.tally(truth, outcome, head))
-
-
-def objections(task: Task, assessment: Assessment) -> list[str]:
-    """What rules a model out, apart from the subgroup gate."""
-    found = task.lacks_skill(assessment.tally, assessment.metrics)
-    for name, floor in task.contract.floors.items():
-        if not assessment.merit(task, name) >= task.metrics[name].sign * floor:
-            found.append(f"its {name} of {assessment.value(name):.4g} misses the contract's floor of {floor:g}")
-    return found
+    return assess_outcome(task, truth, head.outcome(margins, hints), head)
 
 
 def validation_audit(task: Task, assessment: Assessment, failed_before: Failures, cautious: bool = False) -> Verdict:

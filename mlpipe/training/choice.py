@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from mlpipe.errors import InputError, listed
 from mlpipe.progress import say
 from mlpipe.tasks.base import Supervised, Task
-from mlpipe.training.assessment import Failures, objections, validation_audit
+from mlpipe.training.assessment import Failures, validation_audit
 from mlpipe.training.contest import Candidate, Contest
+from mlpipe.training.faults import objections
 from mlpipe.training.repairing import repairs_of
 
 _CANDIDATES_TO_REPAIR = 2
@@ -18,6 +20,8 @@ class Choice:
     """By the metric, whatever the gate says."""
     refusal: str | None = None
     """Why nothing may be promoted; `chosen` is then only the one to report on."""
+    fails_gate: bool = False
+    is_repair_too_costly: bool = False
 
 
 def choose(contest: Contest, failed_before: Failures) -> Choice:
@@ -35,7 +39,9 @@ def cost_of(task: Task, best: Candidate, other: Candidate) -> float:
 
 def _choose(contest: Contest, failed_before: Failures) -> Choice:
     task, policy = contest.task, contest.task.contract.fairness
-    ranked = contest.ranked()
+    ranked = [candidate for candidate in contest.ranked() if contest.may_ship(candidate)]
+    if not ranked:
+        raise InputError(f"only k-NN could be fitted, and it holds rows. {listed(contest.failures.values(), 1)}")
     able = [candidate for candidate in ranked if not objections(task, candidate.assessment)]
     if not able:
         faults = " and ".join(objections(task, ranked[0].assessment))
@@ -74,7 +80,7 @@ def _choose(contest: Contest, failed_before: Failures) -> Choice:
         if affordable := list(filter(is_affordable, pool)):
             return Choice(max(affordable, key=lambda own: own.assessment.merit(task, task.fallback_metric)), best)
     costs = [cost_of(task, best, own) for own in (*repairs, *able[1:]) if clears(own)]
-    return Choice(best, best, _refusal(task, best, audit.failures, costs))
+    return Choice(best, best, _refusal(task, best, audit.failures, costs), True, bool(costs))
 
 
 def _refusal(task: Task, best: Candidate, failures: Failures, costs: list[float]) -> str:

@@ -1,8 +1,6 @@
-"""Score the chosen model, and the champion, once on the test rows."""
+"""Score the chosen model once on the test rows."""
 
-import operator
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,10 @@ from mlpipe.futures import submit
 from mlpipe.scoring.model import Model, load_model
 from mlpipe.tasks.base import Counts, Head, Supervised, Task
 from mlpipe.tasks.metrics import Outcome, Truth
-from mlpipe.training.answers import Answers
-from mlpipe.training.assessment import Assessment, measure
+from mlpipe.training.assessment import Assessment, assess_outcome
 from mlpipe.training.course import Holdout, holdout_of, load_table, rows_at_once
 
-CHALLENGER, UNREPAIRED, CHAMPION = "challenger", "unrepaired", "champion"
+CHALLENGER, UNREPAIRED = "challenger", "unrepaired"
 _ROWS_FOR_SLICES = 50_000
 _ROWS_TO_RELOAD_ON = 200
 
@@ -28,7 +25,7 @@ _ROWS_TO_RELOAD_ON = 200
 class Scored:
     holdout: Holdout
     outcomes: dict[str, Outcome]
-    heads: dict[str, Head]
+    head: Head
     rows: int
     """Without any that the task made up."""
 
@@ -38,80 +35,41 @@ class Confirmation:
     assessments: dict[str, Assessment]
     """Tallies count every row. Metrics are of the first `metric_rows`, a random sample where there are more."""
     metric_rows: int
-    advantage: dict[str, Any] | None
-    """Of the challenger over the champion in the metric, with a paired interval."""
     scored: Future
 
 
-def confirm(
-    client: Client, task: Task, rows: Rows, models: dict[str, Future], answers: dict[str, Answers] | None = None
-) -> Confirmation:
-    """The challenger's `answers` are written, and the champion's read."""
+def confirm(client: Client, task: Task, rows: Rows, model: Future) -> Confirmation:
     first, *others = rows.blocks(rows_at_once(task))
-    scored = submit(client, "score test rows", _score, task, first, models, priority=9)
-    tallies = [submit(client, "count test rows", _tallies, task, scored, priority=9)]
-    tallies += [
-        submit(client, "score test rows", _score_and_count, task, block, models, answers or {}, priority=8)
-        for block in others
-    ]
-    heads, metrics, count, advantage = submit(client, "measure test rows", _measure, task, scored, priority=9).result()
+    scored = submit(client, "score test rows", _score, task, first, model, priority=9)
+    tallies = [submit(client, "score test rows", _score_and_count, task, block, model, priority=8) for block in others]
+    assessments, count = submit(client, "measure test rows", _assess, task, scored, priority=9).result()
     counted = client.gather(tallies)
-    totals = {name: reduce(operator.add, (block[name] for block in counted if name in block)) for name in metrics}
-    assessments = {name: Assessment(heads[name], metrics[name], totals[name]) for name in metrics}
-    return Confirmation(assessments, count, advantage, scored)
+    for name, own in assessments.items():
+        assessments[name] = replace(own, tally=sum((block[name] for block in counted if name in block), own.tally))
+    return Confirmation(assessments, count, scored)
 
 
-def _score(task: Task, rows: Rows, models: dict[str, Model]) -> Scored:
+def _score(task: Task, rows: Rows, model: Model) -> Scored:
     table = load_table(task, rows)
-    holdout = holdout_of(task, [task.hold_out(table)])
-    outcomes, heads = {}, {}
-    for name, model in models.items() if len(holdout.truth) else ():
-        _, margins, outcomes[name] = model.outcome(holdout.table)
-        heads[name] = model.head
-        if name == CHALLENGER and (model.group_rules or model.membership):
-            outcomes[UNREPAIRED], heads[UNREPAIRED] = model.head.outcome(margins), model.head
-    return Scored(holdout, outcomes, heads, len(table))
+    holdout, outcomes = holdout_of(task, [task.hold_out(table)]), {}
+    if len(holdout.truth):
+        _, margins, outcomes[CHALLENGER] = model.outcome(holdout.table)
+        if model.group_rules or model.membership:
+            outcomes[UNREPAIRED] = model.head.outcome(margins)
+    return Scored(holdout, outcomes, model.head, len(table))
 
 
-def _tallies(task: Task, scored: Scored) -> dict[str, Counts]:
+def _score_and_count(task: Task, rows: Rows, model: Model) -> dict[str, Counts]:
+    scored = _score(task, rows, model)
     truth = scored.holdout.truth
+    return {name: task.tally(truth, own, scored.head, name == CHALLENGER) for name, own in scored.outcomes.items()}
+
+
+def _assess(task: Task, scored: Scored) -> tuple[dict[str, Assessment], int]:
+    truth, outcomes = scored.holdout.truth, scored.outcomes.items()
     return {
-        name: task.tally(truth, outcome, scored.heads[name], name == CHALLENGER)
-        for name, outcome in scored.outcomes.items()
-    }
-
-
-def _score_and_count(
-    task: Task, rows: Rows, models: dict[str, Model], answers: dict[str, Answers]
-) -> dict[str, Counts]:
-    champion = models.get(CHAMPION) if CHAMPION in answers else None
-    scored = _score(task, rows, {CHALLENGER: models[CHALLENGER]} if champion else models)
-    table = scored.holdout.table
-    if CHALLENGER in answers and len(table):
-        answers[CHALLENGER].keep(rows.span, table, scored.outcomes[CHALLENGER].value)
-    if champion and len(table):
-        is_known, values = answers[CHAMPION].recall(rows.span, table)
-        if not is_known.all():
-            fresh = champion.outcome(table.filter(~is_known))[2].value
-            values = values.astype(fresh.dtype)
-            values[~is_known] = fresh
-        scored.outcomes[CHAMPION], scored.heads[CHAMPION] = Outcome(values), champion.head
-    return _tallies(task, scored)
-
-
-def _measure(task: Task, scored: Scored) -> tuple[dict[str, Head], dict[str, Any], int, dict[str, Any] | None]:
-    truth, outcomes, advantage = scored.holdout.truth, scored.outcomes, None
-    if CHALLENGER in outcomes and CHAMPION in outcomes:
-        better, worse = [task.metric.measure(truth, outcomes[name]) for name in (CHALLENGER, CHAMPION)][
-            :: task.metric.sign
-        ]
-        advantage = (better - worse).interval(truth.ids)
-    return (
-        scored.heads,
-        {name: measure(task, truth, outcome) for name, outcome in outcomes.items()},
-        scored.rows,
-        advantage,
-    )
+        name: assess_outcome(task, truth, own, scored.head, name == CHALLENGER) for name, own in outcomes
+    }, scored.rows
 
 
 def weak_slices(task: Task, validation: Holdout, margins: np.ndarray, test: Scored) -> list[dict[str, Any]]:
@@ -120,7 +78,7 @@ def weak_slices(task: Task, validation: Holdout, margins: np.ndarray, test: Scor
         return []
     rows = slice(min(_ROWS_FOR_SLICES, rows_at_once(task) // 2))
     outcomes = [
-        test.heads[CHALLENGER].outcome(margins[rows]),
+        test.head.outcome(margins[rows]),
         test.outcomes.get(UNREPAIRED, test.outcomes[CHALLENGER])[rows],
     ]
     scores = None if outcomes[0].scores is None else np.vstack([np.asarray(outcome.scores) for outcome in outcomes])

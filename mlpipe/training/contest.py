@@ -12,8 +12,9 @@ from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.split import TRAINING, VALIDATION
 from mlpipe.errors import InputError, MlpipeError, listed
+from mlpipe.fairness.policy import OperatingPoint
 from mlpipe.futures import submit
-from mlpipe.progress import say
+from mlpipe.progress import say, warn
 from mlpipe.tasks.base import BLEND, Head, Supervised, Task
 from mlpipe.tasks.blend import Blend, choose_weights, combined
 from mlpipe.training.assessment import Assessment, assess
@@ -78,6 +79,9 @@ class Contest:
             self.candidates.values(),
             key=lambda own: -own.assessment.merit(task, task.metric_name) - task.head_start(own.name),
         )
+
+    def may_ship(self, candidate: Candidate) -> bool:
+        return all(map(self.task.may_ship, candidate.members))
 
     def refit(self, candidate: Candidate) -> None:
         """Learn from the validation rows too, now that they have done their work."""
@@ -149,7 +153,9 @@ def _prepare(client: Client, dataset: Dataset, course: Course, update: Update | 
 
 
 def _final_fit(teacher: Teacher, name: str, fits: list[Future]) -> Future:
-    params = submit(teacher.client, "settle parameters", settled_params, fits, priority=5)
+    # A required rate was set on the earlier fits' scores, and holds only for a fit whose scores are spread like theirs.
+    is_exact = teacher.task.contract.operating_point != OperatingPoint()
+    params = submit(teacher.client, "settle parameters", settled_params, fits, is_exact, priority=5)
     if ALGORITHMS[name].past_one_block == "together":
         return teacher.update(name, params, teacher.rows, fits[0])
     return teacher.fit(name, params)
@@ -164,7 +170,7 @@ def _collect(contest: Contest, started: dict[Future, partial[Candidate]]) -> Non
             raise error
         if error:
             contest.failures[name] = f"{type(error).__name__}: {shorten(str(error), 300)}"
-            say(f"{name} failed; the others go on")
+            warn(f"{name} failed, and the others go on: {contest.failures[name]}")
             continue
         contest.candidates[name] = started[assessed](assessed.result())
         say(f"Trained {name}: {metric} {contest.candidates[name].assessment.value(metric):.4g}")

@@ -11,7 +11,7 @@ from mlpipe.algorithms.base import Batch
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
 from mlpipe.data.ingest import groups_of
-from mlpipe.data.keys import KEY, draw
+from mlpipe.data.keys import CONTENT, UNIT, draw
 from mlpipe.data.rows import Rows
 from mlpipe.data.split import SIDE_NAMES, TEST, TRAINING, VALIDATION
 from mlpipe.errors import InputError
@@ -81,7 +81,7 @@ def plan_course(client: Client, dataset: Dataset) -> Course:
             f"there are {dataset.everything.count} usable rows, and at least {FEWEST_ROWS} are needed to train, choose "
             "and test a model. Add rows."
         )
-    task = _task_for(dataset)
+    task = replace(_task_for(dataset), has_repeated_units=bool(dataset.contract.id or dataset.copied_rows))
     if texts := [name for name, column in task.contract.features.items() if column.type in ("text", "items")]:
         task = replace(task, text_bytes=submit(client, "measure texts", _bytes_a_row, development, texts).result())
     if task.vetted_columns:
@@ -91,7 +91,7 @@ def plan_course(client: Client, dataset: Dataset) -> Course:
     can_fold = task.cross_validates and not dataset.split.time
     folds = _fold_count(development.count, rows_at_once(task), rarest) if can_fold else 1
     pairs = [development.fold(fold, folds) for fold in range(folds)]
-    if folds > 1 and task.contract.id:  # With few ids, a fold may get none.
+    if folds > 1 and task.has_repeated_units:  # With few ids, a fold may get none.
         tables = [submit(client, "load rows", held.load, []) for _, held in pairs]
         sizes = client.gather([submit(client, "count rows", len, table) for table in tables])
         pairs = [pair for pair, size in zip(pairs, sizes, strict=True) if size]
@@ -153,6 +153,10 @@ def _check_sides(dataset: Dataset, task: Task, by_side: dict[int, np.ndarray]) -
         advice = f"All rows of one {contract.id} stay on one side. Add rows of more ids, or remove `id:`."
     elif contract.test_data:
         advice = "Test rows that repeat training rows are left out. Add new rows."
+    if dataset.copied_rows:
+        copies = f"{dataset.copied_rows:,} rows are copies of other rows"
+        notes.append(f"{copies}. A row and its copies stay on one side of the split, and count once as evidence.")
+        advice += f" {copies}, and stay on their side."
     names = task.class_names
     for side, counts in by_side.items():
         if counts.sum() < 5 or (task.classes and np.count_nonzero(counts) < 2):
@@ -172,7 +176,7 @@ def _check_sides(dataset: Dataset, task: Task, by_side: dict[int, np.ndarray]) -
 def load_table(task: Task, rows: Rows) -> pa.Table:
     contract = task.contract
     roles = [name for role, name in contract.roles.items() if role not in ("id", "time")]
-    return task.prepare(rows.load([*contract.features, *contract.group_columns, *roles]))
+    return task.prepare(rows.load([*contract.features, *contract.group_columns, *roles, CONTENT]))
 
 
 def load_held_out(task: Task, rows: Rows) -> pa.Table:
@@ -181,7 +185,7 @@ def load_held_out(task: Task, rows: Rows) -> pa.Table:
 
 def holdout_of(task: Task, tables: list[pa.Table]) -> Holdout:
     table = pa.concat_tables(tables).unify_dictionaries().combine_chunks()
-    ids = table[KEY].to_numpy() if task.contract.id else None
+    ids = table[UNIT].to_numpy() if task.has_repeated_units else None
     return Holdout(table, Truth(task.target(table), weights_of(task, table), groups_of(table, task.contract), ids))
 
 
@@ -204,4 +208,4 @@ def weights_of(task: Task, table: pa.Table) -> np.ndarray:
 
 
 def _effect_folds(table: pa.Table) -> np.ndarray:
-    return draw(table[KEY].to_numpy(), _EFFECT_FOLD, FOLDS)
+    return draw(table[UNIT].to_numpy(), _EFFECT_FOLD, FOLDS)

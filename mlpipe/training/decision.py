@@ -1,101 +1,116 @@
-"""Promote, keep or block: the chosen model against the gate, and against the champion."""
+"""Gather the evidence that the promotion rule needs."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from distributed import Future
 
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
-from mlpipe.data.split import TEST, TRAINING, VALIDATION
-from mlpipe.errors import listed
-from mlpipe.futures import submit
-from mlpipe.scoring.model import Model, load_model
+from mlpipe.data.split import TRAINING
 from mlpipe.state.ledger import Ledger
-from mlpipe.tasks.base import Supervised, Task, Verdict
-from mlpipe.training.answers import Answers
-from mlpipe.training.assessment import objections
+from mlpipe.tasks.base import Task, Verdict
+from mlpipe.training.assessment import Assessment
+from mlpipe.training.champion import Champion, ChampionAudit, audit_champion
 from mlpipe.training.choice import Choice
-from mlpipe.training.confirmation import CHALLENGER, CHAMPION, Confirmation, confirm
+from mlpipe.training.confirmation import CHALLENGER, Confirmation, confirm
 from mlpipe.training.contest import Contest
-from mlpipe.training.drift import drift
-from mlpipe.training.packaging import misfit
+from mlpipe.training.data_checks import SHARP_SHIFT
+from mlpipe.training.faults import ALPHA, Fault, clear_faults, faults_to_rule_out, gate_faults, reference_of
+from mlpipe.training.learned import Summary
+from mlpipe.training.promotion import Evidence, Incumbent, Lead, Reason, decide
 
-ALPHA = 0.05
-
-
-@dataclass
-class Defence:
-    """How the champion stands on today's data."""
-
-    version: int
-    misfit: str | None
-    model: Future
-    files: list[str]
-    faults: list[str] = field(default_factory=list)
-    audit: Verdict | None = None
-    drift: dict[str, Any] | None = None
-    alarm: dict[str, Any] = field(default_factory=dict)
-    challenger_audit: Verdict | None = None
-    """On the new files' test rows, where the champion fails those."""
-
-    @property
-    def fault(self) -> str | None:
-        return self.misfit or next(iter(self.faults), None)
+_MARGIN, _RELATIVE_MARGIN = 0.002, 0.005
+"""Of a metric that runs from 0 to 1, and of any other."""
 
 
 @dataclass(frozen=True)
 class Decision:
-    outcome: str
-    reason: str
+    reason: Reason
+    evidence: Evidence
     confirmation: Confirmation
     audit: Verdict
-    defence: Defence | None
+    champion: ChampionAudit | None
+    summary: Summary
+    """For the challenger's record, should it be promoted."""
+
+    @property
+    def outcome(self) -> str:
+        return self.reason.outcome
 
 
-def decide(
+def judge_challenger(
     contest: Contest,
     dataset: Dataset,
     choice: Choice,
     model: Future,
-    champion: tuple[int, bytes] | None,
+    champion: Champion | None,
     ledger: Ledger,
-    answers: dict[str, Answers],
+    is_confirmed: bool,
 ) -> Decision:
     client, task = contest.client, contest.task
-    models, defence = {CHALLENGER: model}, None
-    if champion:
-        loaded = submit(client, "load champion", load_model, champion[1], priority=9)
-        fault, files = submit(client, "check champion", _standing, loaded, task, dataset.split, priority=9).result()
-        defence = Defence(champion[0], fault, loaded, files)
-        models |= {} if fault else {CHAMPION: loaded}
-    confirmation = confirm(client, task, contest.course.test, models, answers if isinstance(task, Supervised) else None)
+    confirmation = confirm(client, task, contest.course.test, model)
     challenger = confirmation.assessments[CHALLENGER]
+    standing = champion and audit_champion(client, task, dataset, champion, model, confirmation.scored, ledger)
+    # A successor with the champion's fault would only silence the alarm.
+    held_to = [*ledger.failed_before, *(standing.failures if standing else ())]
     training = _training_counts(dataset, task)
-    audit = task.judge(challenger.tally, task.contract.fairness, failed_before=ledger.failed_before, training=training)
-    if defence and not defence.misfit:
-        _audit_champion(defence, model, contest, dataset, confirmation, ledger)
-    name, faults = choice.chosen.name, objections(task, challenger)
-    if choice.refusal:
-        outcome, reason = "blocked", choice.refusal
-    elif faults:
-        outcome, reason = "blocked", f"{name} was chosen, but on the test rows {' and '.join(faults)}."
-    elif not audit.clears:
-        outcome, reason = "blocked", f"{name} was chosen, but does not clear the gate. {audit.sentence}"
-    elif defence and (on_new_rows := defence.challenger_audit) and not on_new_rows.clears:
-        outcome, reason = (
-            "blocked",
-            f"{name} was chosen, but also fails the gate on the new rows. {on_new_rows.sentence}",
-        )
-    else:
-        outcome, reason = _against_champion(task, name, audit, confirmation, defence)
-    if outcome == "blocked" and defence and defence.fault:
-        reason += f" WARNING: version {defence.version} is still the champion, although {defence.fault}."
-    return Decision(outcome, reason, confirmation, audit, defence)
+    audit = task.judge(challenger.tally, task.contract.fairness, failed_before=held_to, training=training)
+    incumbent = standing and _incumbent(task, dataset, challenger, standing)
+    evidence = Evidence(
+        has_candidate=not choice.refusal,
+        faults_on_test_rows=[*faults_to_rule_out(task, challenger), *gate_faults(audit)],
+        faults_on_new_rows=_faults_on_new_rows(task, challenger, standing) if standing else [],
+        champion=incumbent,
+        is_confirmed=is_confirmed,
+    )
+    promotions = incumbent.promotions + 1 if incumbent and incumbent.fits_contract else 1
+    summary = Summary(dataset.used_rows, dataset.times, reference_of(challenger), promotions)
+    return Decision(decide(evidence), evidence, confirmation, audit, standing, summary)
 
 
-def _standing(champion: Model, task: Task, split: Any) -> tuple[str | None, list[str]]:
-    return misfit(champion, task, split), champion.origin["files"]
+def _faults_on_new_rows(task: Task, overall: Assessment, champion: ChampionAudit) -> list[Fault]:
+    assessment = champion.latest and champion.latest.challenger
+    if not assessment:
+        return []
+    standing = {fault.kind for fault in champion.faults_on_latest}
+    alpha = ALPHA / (champion.audits * (champion.audits + 1))
+    lenient = task.contract.fairness.model_copy(update={"require_pass": False})
+    audit = task.judge(assessment.tally, lenient, alpha=alpha, failed_before=champion.failures)
+    others = clear_faults(task, assessment, reference_of(overall), alpha, standing - {"drop"})
+    return [*(gate_faults(audit) if "gate" in standing else ()), *(own for own in others if own.kind != "drop")]
+
+
+def _incumbent(task: Task, dataset: Dataset, challenger: Assessment, champion: ChampionAudit) -> Incumbent:
+    summary, new = champion.summary, champion.since_training
+    new_rows = new.count if new else 0
+    growth = 1 + new_rows / (summary.rows if summary else max(1, dataset.used_rows - new_rows))
+    if summary and summary.times and dataset.times and dataset.split.start is not None:
+        (first, last), latest = summary.times, dataset.times[1]
+        growth = max(growth, (latest - first) / (last - first))
+    shifts = [column["psi"] for column in new.drift["columns"]] if new and new.drift else []
+    is_replaced = new_rows > 0.9 * dataset.used_rows
+    return Incumbent(
+        fits_contract=champion.misfit is None,
+        faults=champion.faults,
+        lead=_lead(task, challenger, champion),
+        comparisons=champion.audits,
+        growth=growth,
+        promotions=summary.promotions if summary else 1,
+        data_replaced_by_unlike=is_replaced and bool(champion.faults) and max(shifts, default=0) >= SHARP_SHIFT,
+    )
+
+
+def _lead(task: Task, challenger: Assessment, champion: ChampionAudit) -> Lead | None:
+    name = task.metric_name
+    margin = _MARGIN if task.metric.bounds == (0, 1) else _RELATIVE_MARGIN * abs(challenger.value(name))
+    if champion.comparison:
+        return Lead(champion.comparison.advantage, champion.comparison.error, margin, is_paired=True)
+    if not champion.summary or name not in champion.summary.metrics:
+        return None
+    before, error = champion.summary.metrics[name]
+    lead = task.metric.sign * (challenger.value(name) - before)
+    return Lead(lead, float(np.hypot(error, challenger.errors[name])), margin, is_paired=False)
 
 
 def _training_counts(dataset: Dataset, task: Task) -> pd.DataFrame:
@@ -104,62 +119,3 @@ def _training_counts(dataset: Dataset, task: Task) -> pd.DataFrame:
     if task.classes == 2:
         totals["positives"] = counts[COUNT] * counts[LABEL].map(task.labels)
     return pd.concat([counts[task.contract.group_columns], pd.DataFrame(totals)], axis=1)
-
-
-def _audit_champion(
-    defence: Defence, challenger: Future, contest: Contest, dataset: Dataset, confirmation: Confirmation, ledger: Ledger
-) -> None:
-    """On all test rows, and on those of the new files alone, which old rows would otherwise outweigh."""
-    client, task = contest.client, contest.task
-    # Files that it has failed on stay new until it, or a successor, clears them.
-    alarm = ledger.alarm if ledger.alarm.get("version") == defence.version else {}
-    seen = {*defence.files, *ledger.trained.get("files", ())} - {*alarm.get("files", ())}
-    new_rows, new_test_rows = dataset.rows_not_in(seen, TRAINING, VALIDATION, TEST), dataset.rows_not_in(seen, TEST)
-    drifted = submit(client, "measure drift", drift, task, defence.model, new_rows) if new_rows else None
-    models = {CHAMPION: defence.model, CHALLENGER: challenger}
-    on_new_rows = confirm(client, task, new_test_rows, models).assessments if new_test_rows else {}
-    assessments = [confirmation.assessments[CHAMPION], *([on_new_rows[CHAMPION]] if on_new_rows else [])]
-    # The shares 1/2, 1/6, 1/12... sum to one, so all the audits of one champion share one 5% of false alarms.
-    count = ledger.champion_audits.get(str(defence.version), 0) + 1
-    alpha = ALPHA / (count * (count + 1)) / len(assessments)
-    policy = task.contract.fairness
-    audits = [task.judge(assessments[0].tally, policy, alpha=alpha)]
-    lenient = policy.model_copy(update={"require_pass": False})
-    audits += [
-        task.judge(own.tally, lenient, alpha=alpha, failed_before=alarm.get("failures", ())) for own in assessments[1:]
-    ]
-    if on_new_rows and not audits[1].clears:
-        # A successor with the same fault would only silence the alarm.
-        tally, files = on_new_rows[CHALLENGER].tally, sorted(dataset.intake.accepted_by_file().keys() - seen)
-        defence.alarm = {"version": defence.version, "files": files, "failures": audits[1].failures}
-        defence.challenger_audit = task.judge(tally, lenient, alpha=alpha, failed_before=audits[1].failures)
-    defence.audit = next((audit for audit in audits if not audit.clears), audits[0])
-    defence.faults = objections(task, assessments[0])
-    if not defence.audit.clears:
-        texts = [failure["text"] for failure in defence.audit.failures if failure["waiver"] is None]
-        defence.faults.insert(
-            0, f"it no longer clears the gate: {texts[0] if texts else 'the contract demands a pass'}"
-        )
-    defence.drift = drifted.result() if drifted else None
-
-
-def _against_champion(
-    task: Task, name: str, audit: Verdict, confirmation: Confirmation, defence: Defence | None
-) -> tuple[str, str]:
-    metric = task.metric_name
-    own = f"{metric} {confirmation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
-    unproven = listed((group["name"] for group in audit.unproven), 3)
-    standing = {
-        "pass": "passes the subgroup gate",
-        "inconclusive": f"fails no group (unproven: {unproven})",
-        "not_audited": "is not gated by subgroup",
-        "fail": "clears the subgroup gate only by a waiver",
-    }[audit.verdict]
-    if not defence:
-        return "promoted", f"{name} has {own} and {standing}."
-    if defence.fault:
-        return "promoted", f"{name} has {own} and {standing}; version {defence.version} must go, as {defence.fault}."
-    other = f"{confirmation.assessments[CHAMPION].value(metric):.4g} for version {defence.version}"
-    if confirmation.advantage and (confirmation.advantage["value"] or 0) > 0:
-        return "promoted", f"{name} has {own}, against {other}, and {standing}."
-    return "kept", f"The champion stays: the challenger, {name}, has {own}, against {other}."

@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mlpipe.algorithms.base import Batch
-from mlpipe.data.rows import Rows
 from mlpipe.features.numbers import fit_number
 from mlpipe.features.parts import label_of
 from mlpipe.scoring.model import Model
 from mlpipe.tasks.base import Task
-from mlpipe.training.course import encode, load_table
+from mlpipe.training.course import encode
 
 MODERATE, LARGE = 0.1, 0.25
 MOST_ROWS = 100_000
@@ -29,16 +29,16 @@ def profile_of(task: Task, batch: Batch) -> dict[str, Any]:
     return {"target_edges": edges, "counts": _counts(task, batch, edges)}
 
 
-def drift(task: Task, model: Model, rows: Rows) -> dict[str, Any] | None:
-    batch = encode(task, load_table(task, rows.first(MOST_ROWS)), model.encoder, to_learn_from=False)
-    if not len(batch):
+def drift(task: Task, model: Model, table: pa.Table) -> dict[str, Any] | None:
+    if not len(table):
         return None
+    batch = encode(task, table[:MOST_ROWS], model.encoder, to_learn_from=False)
     profile = model.origin["profile"]
     found: list[dict[str, Any]] = [
         {
             "column": name,
             "is_target": name == task.predicted,
-            "psi": _stability_index(profile["counts"][name], counts),
+            "psi": stability_index(profile["counts"][name], counts),
         }
         for name, counts in _counts(task, batch, profile["target_edges"]).items()
     ]
@@ -60,7 +60,7 @@ def _counts(task: Task, batch: Batch, target_edges: np.ndarray | None) -> dict[s
     return {name: np.bincount(own) for name, own in codes.items()}
 
 
-def _stability_index(before: np.ndarray, after: np.ndarray) -> float:
+def stability_index(before: np.ndarray, after: np.ndarray) -> float:
     """Less what chance alone gives at these sizes, so that a small batch does not look like drift."""
     size = max(len(before), len(after))
     counts = np.array([np.pad(own, (0, size - len(own))) for own in (before, after)], float)

@@ -1,6 +1,9 @@
 """Fit one algorithm on any number of rows, as tasks on the cluster."""
 
+import re
 import time
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter, getitem
@@ -11,7 +14,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from mlpipe.algorithms.base import STYLE, Batch, Lesson, Spread
+from mlpipe.algorithms.base import STOPPED_ON, STYLE, Batch, Lesson, Spread
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.rows import Rows
@@ -34,6 +37,9 @@ class Fit:
     seconds: float
     """On all workers together."""
     is_update: bool = False
+    weight: float = 0.0
+    """Of its rows together."""
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -51,6 +57,7 @@ class Teacher:
     table: Future
     """All the rows, or a random sample of as many as fit."""
     batch: Future
+    mean_weight: Future
     check_table: Future | None = None
     check: Future | None = None
     _samples: dict[tuple[int, bool], Future] = field(default_factory=dict)
@@ -68,7 +75,7 @@ class Teacher:
     def fit_batch(
         self, name: str, params: Any, rows: Future | Rows, start: Future | None = None, blocks: int = 1
     ) -> Future:
-        arguments = (self.task, name, params, rows, self.encoder, self.check, start, blocks)
+        arguments = (self.task, name, params, rows, self.encoder, self.check, start, blocks, self.mean_weight)
         return submit(self.client, f"fit {name}", fit_block, *arguments, priority=ALGORITHMS[name].slowness)
 
     def most_rows(self, name: str) -> int:
@@ -138,6 +145,10 @@ class Teacher:
         return start(f"fit {name}", Fit, *ALGORITHMS[name].fit(spread), sum(sizes), time.perf_counter() - began)
 
 
+def _mean_weight(batch: Batch) -> float:
+    return float(batch.weight.mean())
+
+
 def _encoded(table: Any, encoder: Encoder) -> Any:
     return encoder.encode(table)
 
@@ -149,7 +160,9 @@ def prepare_teacher(
     table = submit(client, "load rows", load_table, task, rows.first(rows_at_once(task)), priority=10)
     encoder = encoder or submit(client, "learn encoding", learn_encoder, task, table, priority=10)
     batch = submit(client, "encode", encode, task, table, encoder, True, priority=10)
-    teacher = Teacher(client, task, rows, counts, encoder, (0, 0), table, batch)
+    teacher = Teacher(
+        client, task, rows, counts, encoder, (0, 0), table, batch, submit(client, "weigh", _mean_weight, batch)
+    )
     if check:
         teacher.check_table = submit(client, "load rows", load_held_out, task, check, priority=10)
         teacher.check = submit(client, "encode", encode, task, teacher.check_table, encoder, False, priority=10)
@@ -176,6 +189,7 @@ def fit_block(
     check: Batch | None,
     start: Fit | None,
     blocks: int,
+    mean_weight: float,
 ) -> Fit:
     """With `start`, an algorithm that merges gives this block's own fit, and any other the fit of all rows so far."""
     algorithm = ALGORITHMS[name]
@@ -186,17 +200,28 @@ def fit_block(
     began = time.perf_counter()
     check = check[:_ROWS_TO_STOP_ON] if check else None
     seed = (task.contract.seed + (0 if isinstance(rows, Batch) else int(rows.span[0] * 997))) % 2**31
+    weight = goes_on.weight + float(batch.weight.sum())
+    # Blocks share one unit of weight, or a heavy block would count no more than a light one.
+    batch = replace(batch, weight=batch.weight / (batch.weight.mean() if isinstance(rows, Batch) else mean_weight))
     lesson = Lesson(
         _with_every_class(batch, task.classes), task.classes, seed, params, check, start and start.fitted, blocks
     )
-    fitted, settled = algorithm.fit(lesson)
-    seconds = goes_on.seconds + time.perf_counter() - began
-    return Fit(fitted, goes_on.params or settled, goes_on.rows + len(batch), seconds, goes_on.is_update)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fitted, settled = algorithm.fit(lesson)
+    seconds, told = goes_on.seconds + time.perf_counter() - began, sorted({*goes_on.warnings, *_told(caught)})
+    return Fit(fitted, goes_on.params or settled, goes_on.rows + len(batch), seconds, goes_on.is_update, weight, told)
+
+
+def _told(caught: list[warnings.WarningMessage]) -> Iterator[str]:
+    """A warning may quote values from the rows, so only its opening words are passed on."""
+    for own in caught:
+        if not issubclass(own.category, DeprecationWarning | FutureWarning | ResourceWarning):
+            opening = re.split(r"[\d:(\['\"\n]|\. ", str(own.message))[0].strip(" .")
+            yield f"{own.category.__name__}: {opening}"
 
 
 def _with_every_class(batch: Batch, classes: int) -> Batch:
-    """Weights of mean one, and a nearly weightless row for each absent class, so that all fits have like outputs."""
-    batch = replace(batch, weight=batch.weight / batch.weight.mean())
+    """A nearly weightless row for each absent class, so that all fits have like outputs."""
     absent = np.flatnonzero(np.bincount(batch.y, batch.weight, classes) == 0) if classes else np.zeros(0)
     if not len(absent):
         return batch
@@ -206,20 +231,24 @@ def _with_every_class(batch: Batch, classes: int) -> Batch:
 
 def merge_fits(name: str, fits: list[Fit]) -> Fit:
     fits = [fit for fit in fits if fit.rows]
-    rows = np.array([fit.rows for fit in fits])
-    merged = ALGORITHMS[name].merge([fit.fitted for fit in fits], rows / rows.sum())  # type: ignore[misc]
-    return Fit(merged, fits[0].params, int(rows.sum()), sum(fit.seconds for fit in fits), fits[0].is_update)
+    weights = np.array([fit.weight or fit.rows for fit in fits], float)
+    merged = ALGORITHMS[name].merge([fit.fitted for fit in fits], weights / weights.sum())  # type: ignore[misc]
+    rows, seconds = sum(fit.rows for fit in fits), sum(fit.seconds for fit in fits)
+    told = sorted({text for fit in fits for text in fit.warnings})
+    return Fit(merged, fits[0].params, rows, seconds, fits[0].is_update, weights.sum(), told)
 
 
 def held_out_margins(fits: list[Fit], checks: list[Batch]) -> np.ndarray:
     return np.vstack([fit.fitted.margins(check.x) for fit, check in zip(fits, checks, strict=True)])
 
 
-def settled_params(fits: list[Fit]) -> dict[str, Any]:
+def settled_params(fits: list[Fit], is_exact: bool = False) -> dict[str, Any]:
     """What the folds agreed on, such as how long to train, for a fit that has no rows left to check on."""
     style = mode(fit.params.get(STYLE) for fit in fits)
     fits = [fit for fit in fits if fit.params.get(STYLE) == style]
     tried = {name: [fit.params[name] for fit in fits if name in fit.params] for name in fits[0].params}
+    if is_exact:
+        tried.pop(STOPPED_ON, None)
     return {
         name: median_low(values) if isinstance(values[0], int | float) else values[0] for name, values in tried.items()
     }

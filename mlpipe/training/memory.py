@@ -30,7 +30,7 @@ class Update:
 
 def plan_update(client: Client, storage: Storage, dataset: Dataset, course: Course) -> Update | None:
     """None unless every row that was learned from is still there, unchanged and under the same contract."""
-    index = (storage / "fits" / "index.json").read_json()
+    index = _index(storage)
     rows, files = dataset.rows(TRAINING), dataset.intake.accepted_by_file()
     if not index or index["terms"] != _terms(dataset, course) or not index["files"].items() < files.items():
         return None
@@ -46,6 +46,8 @@ def plan_update(client: Client, storage: Storage, dataset: Dataset, course: Cour
         new_rows = replace(new_rows, parts=(*new_rows.parts, *old), times_from=times_from)
     file = storage / "fits" / index["file"]
     kept = submit(client, "load earlier fits", _load, file, priority=10)
+    if kept.exception():
+        return None
     fits = {name: submit(client, "earlier fit", _earlier_fit, kept, name, priority=10) for name in index["algorithms"]}
     encoder = submit(client, "earlier encoding", _earlier_encoder, kept, priority=10)
     return Update(encoder, fits, replace(new_rows, count=rows.count - index["rows"]), index["first_rows"])
@@ -54,11 +56,14 @@ def plan_update(client: Client, storage: Storage, dataset: Dataset, course: Cour
 def remember_fits(
     storage: Storage, dataset: Dataset, course: Course, encoder: Future, fits: dict[str, Future], update: Update | None
 ) -> None:
-    """Data that a worker can load at once is quick to learn afresh, and is not kept."""
+    """Data that a worker can load at once is quick to learn afresh, and is not kept.
+
+    Nor are weighted fits: most algorithms cannot give new rows a weight against what they learned before.
+    """
     rows, folder = dataset.rows(TRAINING).count, storage / "fits"
     fits = {name: fit for name, fit in fits.items() if name in ALGORITHMS and ALGORITHMS[name].updates}
     name = f"{dataset.intake.snapshot.digest}.msgpack"
-    if rows > course.rows_at_once and fits and not course.contract.search:
+    if rows > course.rows_at_once and fits and not (course.contract.search or course.contract.weight):
         (folder / "index.json").remove()
         submit(encoder.client, "keep fits", _save, folder / name, encoder, fits).result()
         index = {"terms": _terms(dataset, course), "files": dataset.intake.accepted_by_file(), "rows": rows}
@@ -69,6 +74,20 @@ def remember_fits(
                 file.remove()
     else:
         folder.remove()
+
+
+def forget_fits_of_lost_rows(storage: Storage, files: dict[str, int]) -> None:
+    """k-NN's hold rows. `files` has the accepted rows of each file that is still there."""
+    index = _index(storage)
+    if not index or not index["files"].items() <= files.items():
+        (storage / "fits").remove()
+
+
+def _index(storage: Storage) -> dict[str, Any] | None:
+    try:
+        return (storage / "fits" / "index.json").read_json()
+    except ValueError:  # Cut short; the fits are made afresh.
+        return None
 
 
 def _terms(dataset: Dataset, course: Course) -> list[Any]:

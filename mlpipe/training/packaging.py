@@ -8,7 +8,6 @@ from distributed import Future
 
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset import Dataset
-from mlpipe.data.split import Split
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.scoring.baskets import model_type
@@ -42,7 +41,7 @@ class Packager:
         )
 
 
-def misfit(champion: Model, task: Task, split: Split) -> str | None:
+def misfit(champion: Model, task: Task) -> str | None:
     """Why this model can no longer stand under the contract, if that is so."""
     contract, origin = task.contract, champion.origin
     gone = champion.columns_lacking(contract.features)
@@ -58,12 +57,10 @@ def misfit(champion: Model, task: Task, split: Split) -> str | None:
         "it counts only the earlier rows, and having learned from them all it cannot be compared on any": (
             task.publishes_all_rows
         ),
-        "the contract no longer lists its algorithm": not set(origin["algorithms"]) <= set(task.candidates),
+        "the contract no longer lists its algorithm": not all(map(task.may_ship, origin["algorithms"])),
         "the contract no longer allows its repair": repair != contract.fairness.repair
         or any(rule not in _group_rules(contract) for rule in champion.group_rules),
-        "the rows are split in a new way, so it may have learned from the test rows": not split.protects(
-            Split(**origin["split"])
-        ),
+        "it can predict beyond the target's bounds": not task.allows(champion.head),
     }
     return next((fault for fault, holds in faults.items() if holds), None)
 

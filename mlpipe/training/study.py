@@ -11,9 +11,10 @@ from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.futures import submit
 from mlpipe.scoring.model import dump_model
 from mlpipe.tasks.base import Head
-from mlpipe.training.assessment import Failures, objections, validation_audit
+from mlpipe.training.assessment import Failures, validation_audit
 from mlpipe.training.choice import Choice
 from mlpipe.training.contest import Candidate, Contest
+from mlpipe.training.faults import objections
 from mlpipe.training.fitting import Fit
 from mlpipe.training.importance import probe
 from mlpipe.training.learning_curve import learning_curve
@@ -112,6 +113,7 @@ def _line(contest: Contest, candidate: Candidate, is_chosen: bool, failed_before
         "decision": assessment.head.describe(),
         "interpretability": algorithms[0].explanation if len(algorithms) == 1 else "feature importance",
         "holds_rows": any(algorithm.holds_rows for algorithm in algorithms),
+        "private": not contest.may_ship(candidate),
     }
 
 
@@ -120,6 +122,7 @@ def _about_fit(fit: Fit, batch: Batch, head: Head) -> dict[str, Any]:
         "rows_used": fit.rows,
         "fit_seconds": round(fit.seconds, 3),
         "updated": fit.is_update,
+        "warnings": fit.warnings,
         "parameters": {name: str(value) for name, value in fit.params.items()},
         "explanation": fit.fitted.explain(batch.x[:_ROWS_TO_EXPLAIN_WITH], head.outputs),
     }

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from projects import patients
+from scipy.special import logit
 
 import mlpipe
 from mlpipe import stored
@@ -52,36 +53,15 @@ def test_blocks_learn_from_every_row_and_updates_are_as_good_as_fresh_fits(folde
     assert not any(line["updated"] for line in folder.add("d", patients(4000, 2)).run()["candidates"])
 
 
-@pytest.mark.parametrize("keys", [{}, {"id": "patient"}, {"task": "regression", "target": "noise", "positive": None}])
-def test_the_champions_kept_answers_give_the_audit_that_scoring_again_does(folder, small_blocks, monkeypatch, keys):
-    def rows(count, seed):
-        frame = patients(count, seed)
-        return frame.assign(noise=frame.noise + frame.marker)
-
-    def audit_of_champion():
-        folder.run(force=True)
-        tally = decisions[-1].confirmation.assessments["champion"].tally
-        return tally.families["sex",].arrays["sums"].round(4).tolist()
-
-    decisions, describe = [], findings._about_champion
-    monkeypatch.setattr(findings, "_about_champion", lambda own: decisions.append(own) or describe(own))
-    columns = {"marker": {"type": "number"}, "site": {"type": "category"}}
-    folder.contract(**keys, algorithms=["decision_tree"], columns=columns).add("a", rows(60_000, 0)).add(
-        "b", rows(9000, 1)
-    )
-    assert folder.run()["outcome"] == "promoted"
-    # From now on no challenger replaces it. One file is corrected, and one is new.
-    folder.contract(**keys, algorithms=["decision_tree"], columns=columns, retrain={"approval": True})
-    folder.add("b", rows(9000, 1).assign(marker=0.5)).add("c", rows(9000, 2))
-    kept = list(folder.project.local.glob("answers/*/*"))
-    recalled = audit_of_champion()
-    for file in kept:
-        prints, values = stored.loads(file.read_bytes())
-        file.write_bytes(stored.dumps([prints, 0 * values]))
-    assert audit_of_champion() != recalled
-    for file in kept:
-        file.unlink()
-    assert audit_of_champion() == recalled
+def test_a_heavy_file_counts_by_its_weight_in_blocks_and_in_a_later_run(folder, small_blocks):
+    names = ["logistic_regression", "naive_bayes"]
+    folder.contract(algorithms=names, weight="weight", fairness=None).add("a", patients(24_000).assign(weight=1.0)).run()
+    heavy = patients(6000, 1).assign(weight=100.0)
+    folder.add("b", heavy.assign(noise=heavy.noise + 1.0 * (heavy.ill == "yes"))).run()
+    pair = patients(1, 2).iloc[[0, 0]].assign(marker=1.25, noise=[-0.5, 1.5])
+    for name in names:
+        low, high = logit(mlpipe.predict(folder.path, pair, model=name).probability)
+        assert high - low == pytest.approx(2, abs=0.4), "the heavy rows have a slope of 1, and the others none"
 
 
 def test_an_update_by_time_takes_in_the_rows_that_the_cut_off_passed(folder, small_blocks):

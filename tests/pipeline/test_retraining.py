@@ -40,7 +40,7 @@ def test_new_changed_and_deleted_files_and_a_changed_contract_are(folder):
     assert folder.add("b", patients(300, 1)).run()["rows"]["accepted"] == 800
     assert folder.add("b", patients(200, 2)).run()["rows"]["accepted"] == 700
     (folder.data / "b.parquet").unlink()
-    assert folder.run()["rows"]["accepted"] == 500
+    assert folder.run(accept=True)["rows"]["accepted"] == 500
     assert folder.contract(seed=1).run()["candidates"]
 
 
@@ -217,7 +217,7 @@ def test_a_moved_project_keeps_its_models_and_its_state(folder, tmp_path):
 
 def test_state_from_a_later_release_is_refused(folder):
     (folder.add("a", patients(500)).project.storage / "state.json").write_json({"format": 99})
-    with pytest.raises(InputError, match="Upgrade mlpipe"):
+    with pytest.raises(InputError, match="pip install -U mlpipe-audit"):
         folder.run()
 
 
@@ -229,7 +229,7 @@ def test_clean_frees_old_parts_and_losers_and_keeps_what_is_needed(folder):
     done = mlpipe.clean(folder.path)
     assert done["models"] == 1 and done["bytes"] > 0
     kept = {file.name for file in parts.iterdir()}
-    assert len(kept) == 2 and mlpipe.clean(folder.path) == {"bytes": 0, "models": 0}
+    assert len(kept) == 2 and mlpipe.clean(folder.path) == {"bytes": 0, "models": 0, "versions_holding_rows": []}
     for model in (1, 2, "naive_bayes", "logistic_regression"):
         assert len(mlpipe.predict(folder.path, patients(5), model=model)) == 5
     assert folder.run(force=True)["rows"]["accepted"] == 600 and {file.name for file in parts.iterdir()} == kept
