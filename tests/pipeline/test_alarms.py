@@ -57,7 +57,9 @@ def test_a_champion_stays_failing_until_its_gap_is_within_the_limit(folder):
     def day(number, handicap):
         frame = patients(600, number, strength=2)
         harmed = (frame.sex == "female") & (frame.ill == "yes")
-        return frame.assign(marker=frame.marker - handicap * harmed, day=pd.Timestamp("2024-01-01") + pd.Timedelta(days=number))
+        return frame.assign(
+            marker=frame.marker - handicap * harmed, day=pd.Timestamp("2024-01-01") + pd.Timedelta(days=number)
+        )
 
     folder.contract(time="day", fairness={"groups": ["sex"], "repair": "none"}, retrain={"approval": True})
     folder.add("first", pd.concat(day(number, 0) for number in range(8))).run()

@@ -55,7 +55,9 @@ def test_blocks_learn_from_every_row_and_updates_are_as_good_as_fresh_fits(folde
 
 def test_a_heavy_file_counts_by_its_weight_in_blocks_and_in_a_later_run(folder, small_blocks):
     names = ["logistic_regression", "naive_bayes"]
-    folder.contract(algorithms=names, weight="weight", fairness=None).add("a", patients(24_000).assign(weight=1.0)).run()
+    folder.contract(algorithms=names, weight="weight", fairness=None).add(
+        "a", patients(24_000).assign(weight=1.0)
+    ).run()
     heavy = patients(6000, 1).assign(weight=100.0)
     folder.add("b", heavy.assign(noise=heavy.noise + 1.0 * (heavy.ill == "yes"))).run()
     pair = patients(1, 2).iloc[[0, 0]].assign(marker=1.25, noise=[-0.5, 1.5])

@@ -34,7 +34,11 @@ def rows_found_in(saved, frame):
     most = 0
     for array in arrays_in(model):
         as_bytes = array.tobytes() if array.dtype == np.uint8 else None
-        views = [array] if as_bytes is None else [np.frombuffer(as_bytes, "f4", (len(as_bytes) - i) // 4, i) for i in range(4)]
+        views = (
+            [array]
+            if as_bytes is None
+            else [np.frombuffer(as_bytes, "f4", (len(as_bytes) - i) // 4, i) for i in range(4)]
+        )
         for view in (own for own in views if own.dtype.kind == "f" and own.size):
             for numbers in (raw, scaled):
                 most = max(most, int(np.isin(numbers.astype("f4"), view.astype("f4")).all(axis=1).sum()))
@@ -54,9 +58,15 @@ def test_no_model_in_mlflow_holds_rows_by_default(folder, copies):
 
 
 def test_knn_wins_only_if_the_contract_lists_it(folder):
-    frame = people(2000).assign(ill=lambda own: np.where(np.sin(5 * own.marker) * np.sin(5 * own.noise) > 0, "yes", "no"))
+    frame = people(2000).assign(
+        ill=lambda own: np.where(np.sin(5 * own.marker) * np.sin(5 * own.noise) > 0, "yes", "no")
+    )
     keys = {"columns": {name: COLUMNS[name] for name in ("marker", "noise")}, "fairness": None}
-    keys["parameters"] = {"knn": {"n_neighbors": 5}, "random_forest": {"max_depth": 2}, "gradient_boosting": {"max_depth": 1}}
+    keys["parameters"] = {
+        "knn": {"n_neighbors": 5},
+        "random_forest": {"max_depth": 2},
+        "gradient_boosting": {"max_depth": 1},
+    }
     result = folder.contract(algorithms=None, **keys).add("a", frame).run()
     assert result["candidates"][0]["algorithm"] == "knn" != result["chosen"]
     assert folder.contract(algorithms=["knn", "logistic_regression"], **keys).run()["champion"]["algorithm"] == "knn"

@@ -52,7 +52,10 @@ def test_noise_is_seldom_promoted_with_or_without_copied_rows(folder):
         (lambda rows: pd.concat([rows, rows]), {}),
         (lambda rows: pd.concat([rows, *[rows[rows.ill == "yes"][:60]] * 20]), {}),
         (lambda rows: pd.concat([rows, rows]).assign(number=range(2 * len(rows))), {"id": "number"}),
-        (lambda rows: pd.concat([day_of(rows[day * 100 : day * 100 + 300], day) for day in range(12)]), {"time": "day"}),
+        (
+            lambda rows: pd.concat([day_of(rows[day * 100 : day * 100 + 300], day) for day in range(12)]),
+            {"time": "day"},
+        ),
     ],
     ids=["twice", "oversampled", "under new ids", "under new dates"],
 )
