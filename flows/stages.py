@@ -18,7 +18,6 @@ from mlpipe.running import publishing
 from mlpipe.running.idle import Result
 from mlpipe.running.run import Run
 from mlpipe.scoring.model import load_model
-from mlpipe.tracking.registry import CHAMPION
 from mlpipe.tracking.store import reaching_mlflow
 from mlpipe.training import choice
 from mlpipe.training.champion import Champion

@@ -8,7 +8,7 @@ import numpy as np
 from distributed import Client
 
 from mlpipe.contract.model import Contract
-from mlpipe.data.dataset_rules import describe_suite, failed_rules
+from mlpipe.data.dataset_rules import describe_suite, failed_rules, outlying_rows
 from mlpipe.data.file_verdicts import reject_files
 from mlpipe.data.future_dates import first_impossible_day, rows_by_day, rows_from
 from mlpipe.data.keys import FIRST_PRINT, PRINT, ROW, KeyColumns, content_columns, key_columns
@@ -140,6 +140,8 @@ def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger
         _set_repeats_aside(client, intake, [source for source in intake.usable if source.is_test == is_test])
     _set_future_rows_aside(client, intake)
     _set_strays_aside(client, intake)
+    for part, reason, rows in outlying_rows(client, contract, intake.parts(intake.usable)):
+        intake.set_aside(part, reason, rows)
     losses = [
         Loss(segment, source.file.name, source.key in rejected)
         for source in snapshot.sources

@@ -78,7 +78,7 @@ def _rules(intake: Intake) -> list[dict[str, Any]]:
             "expectation": rule.type,
             "scope": rule.scope,
             "broken": (count := broken.pop(rule.name, 0)),
-            "success": not count if rule.scope == "row" else rule.name not in failed,
+            "success": not count if rule.quarantines else rule.name not in failed,
         }
         for rule in compile_rules(intake.contract)
     ]

@@ -20,7 +20,7 @@ from mlpipe.tasks.base import Task
 from mlpipe.training.course import rows_at_once
 from mlpipe.training.drift import LARGE, stability_index
 
-SHARP_SHIFT = 2.0
+_SHARP_SHIFT = 2.0
 """A population stability index. Moving a column by one and a half standard deviations gives about this."""
 _DISJOINT = 5.0
 _MOST_ROWS_LOST = 0.3
@@ -133,7 +133,7 @@ def _outliers(
         is_gone = (counts[file] < _CLASS_SHARE_LEFT * due * sizes[file]) & (
             bdtr(counts[file], sizes[file], due) < _BY_CHANCE
         )
-        return indexes[file] >= SHARP_SHIFT or (are_classes and bool(is_gone.any()))
+        return indexes[file] >= _SHARP_SHIFT or (are_classes and bool(is_gone.any()))
 
     accepted = [file for file in indexes if file >= new_files and breaks(file)]
     agreeing = sum(sizes[file] for file in large if indexes[file] < LARGE and not breaks(file))

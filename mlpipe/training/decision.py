@@ -15,13 +15,14 @@ from mlpipe.training.champion import Champion, ChampionAudit, audit_champion
 from mlpipe.training.choice import Choice
 from mlpipe.training.confirmation import CHALLENGER, Confirmation, confirm
 from mlpipe.training.contest import Contest
-from mlpipe.training.data_checks import SHARP_SHIFT
 from mlpipe.training.faults import ALPHA, Fault, clear_faults, faults_to_rule_out, gate_faults, reference_of
 from mlpipe.training.learned import Summary
 from mlpipe.training.promotion import Evidence, Incumbent, Lead, Reason, decide
 
 _MARGIN, _RELATIVE_MARGIN = 0.002, 0.005
 """Of a metric that runs from 0 to 1, and of any other."""
+_SHIFT_THAT_HARMS = 1.0
+"""A population stability index that is not news but a mishap, when the champion fails on the same rows."""
 
 
 @dataclass(frozen=True)
@@ -97,13 +98,14 @@ def _incumbent(task: Task, dataset: Dataset, challenger: Assessment, champion: C
         comparisons=champion.audits,
         growth=growth,
         promotions=summary.promotions if summary else 1,
-        data_replaced_by_unlike=is_replaced and bool(champion.faults) and max(shifts, default=0) >= SHARP_SHIFT,
+        data_replaced_by_unlike=is_replaced and bool(champion.faults) and max(shifts, default=0) >= _SHIFT_THAT_HARMS,
     )
 
 
 def _lead(task: Task, challenger: Assessment, champion: ChampionAudit) -> Lead | None:
     name = task.metric_name
     margin = _MARGIN if task.metric.bounds == (0, 1) else _RELATIVE_MARGIN * abs(challenger.value(name))
+    margin = max(margin, challenger.errors[name] / 4)  # Nor is one that is lost in the metric's own uncertainty.
     if champion.comparison:
         return Lead(champion.comparison.advantage, champion.comparison.error, margin, is_paired=True)
     if not champion.summary or name not in champion.summary.metrics:

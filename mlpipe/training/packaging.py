@@ -12,6 +12,7 @@ from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.scoring.baskets import model_type
 from mlpipe.scoring.model import Model
+from mlpipe.scoring.row_expectations import row_expectations
 from mlpipe.state.storage import digest
 from mlpipe.tasks.base import Head, Task
 from mlpipe.tasks.membership import Membership
@@ -92,4 +93,16 @@ def _model(
         inputs[rule["column"]] = {"max_missing": 1.0} | column | {"required": True}
     reading = contract.reading.model_dump(exclude_defaults=True)
     origin = origin | {"profile": profile}
-    return model_type(encoder)(name, inputs, reading, encoder, fit.fitted, head, membership, rules, columns, origin)
+    return model_type(encoder)(
+        name,
+        inputs,
+        reading,
+        encoder,
+        fit.fitted,
+        head,
+        membership,
+        rules,
+        columns,
+        origin,
+        expectations=row_expectations(contract),
+    )

@@ -8,7 +8,8 @@ from scipy.special import ndtri
 
 from mlpipe.training.faults import ALPHA, Fault
 
-_MOST_GROWTH_NEEDED = 8
+_GROWTH_NEEDED = (2, 6, 10)
+"""For the first champion, the second, and any later one: each has less left to gain from more of the same data."""
 
 
 class Reason(Enum):
@@ -94,11 +95,6 @@ def _against(champion: Incumbent, is_confirmed: bool) -> Reason:
     # Each further challenger must be surer of its lead, or one would win by luck in the end.
     if lead.value >= lead.margin and lead.value > -ndtri(ALPHA / 2 / champion.comparisons) * np.nan_to_num(lead.error):
         return Reason.CLEARLY_BETTER
-    if lead.value >= -lead.margin and champion.growth >= growth_needed(champion.promotions):
+    if lead.value >= -lead.margin and champion.growth >= _GROWTH_NEEDED[: champion.promotions][-1]:
         return Reason.MORE_DATA
     return Reason.NOT_BETTER
-
-
-def growth_needed(promotions: int) -> int:
-    """Each model has less left to gain from more of the same data than the one before it."""
-    return min(2**promotions, _MOST_GROWTH_NEEDED)

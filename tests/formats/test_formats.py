@@ -33,11 +33,12 @@ def test_every_stored_model_keeps_its_answers(recorded):
                     assert found[column] == pytest.approx(value, abs=1e-6), (name, model, column)
 
 
-@pytest.mark.parametrize("name", ["repaired", "classes"])
+@pytest.mark.parametrize("name", ["repaired", "classes", "dated", "large"])
 def test_stored_state_is_carried_on(recorded, servers, name):
-    contract, parts = recorded / f"{name}.yaml", recorded / ".mlpipe" / "models" / name / "parts"
-    stored = set(parts.rglob("*"))
+    contract, state = recorded / f"{name}.yaml", recorded / ".mlpipe" / "models" / name
     assert mlpipe.run(contract)["outcome"] == "unchanged"
     assert [run["outcome"] for run in mlpipe.status(contract)["runs"]] == ["promoted"]
     again = mlpipe.run(contract, force=True, quiet=True)
-    assert again["previous_champion"]["misfit"] is None and set(parts.rglob("*")) == stored
+    assert again["previous_champion"]["misfit"] is None and again["previous_champion"]["metrics"]
+    assert again["champion"]["version"] == 1 and not again["warnings"]
+    assert not (state / "answers").exists()

@@ -92,7 +92,9 @@ def test_a_damaged_champion_is_noticed_and_replaced(folder, force):
 
 def test_whatever_goes_wrong_is_a_warning_with_its_reason(folder):
     parameters = {"logistic_regression": {"max_iter": 1, "solver": "lbfgs"}, "svm": {"n_components": 4}}
-    folder.contract(algorithms=["logistic_regression", "svm"], parameters=parameters).add("a", patients(3000)).run()
+    folder.contract(algorithms=["logistic_regression", "svm"], parameters=parameters, fairness=None).add(
+        "a", patients(3000)
+    ).run()
     (folder.data / "bad.parquet").write_text("no Parquet file")
     folder.add("short", patients(50, 3).drop(columns="marker")).add("b", reversed_relation(900, 1))
     with heard_by(heard := Warnings()):

@@ -9,10 +9,8 @@ from projects import patients
 from scipy.special import logit
 
 import mlpipe
-from mlpipe import stored
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.dataset import COUNT, LABEL
-from mlpipe.running import findings
 from mlpipe.tasks.classification import BinaryClassification
 from mlpipe.training import course
 from mlpipe.training.sampling import plan_rates

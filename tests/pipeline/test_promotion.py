@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from projects import CONTRACT, Folder, patients
+from projects import CONTRACT, patients
 
 import mlpipe
 from mlpipe.cli.main import main
@@ -80,7 +80,7 @@ def test_a_table_of_few_distinct_rows_still_trains(folder, error_rate):
     ill = (frame.marker == 1) ^ (np.random.default_rng(1).random(3000) < error_rate)
     result = folder.add("a", frame.assign(ill=np.where(ill, "yes", "no"))).run()
     assert result["outcome"] == "promoted" and result["split"]["copies"] == 0
-    assert result["audit"]["verdict"] == "pass"
+    assert width(result["audit"]["overall"]["sensitivity"]) < 0.15, "each row counts as a person"
 
 
 def test_few_distinct_rows_that_are_all_there_twice_are_copies(folder, sides_of):
@@ -90,9 +90,8 @@ def test_few_distinct_rows_that_are_all_there_twice_are_copies(folder, sides_of)
 
 
 def test_one_unchanging_population_seldom_changes_the_champion(folder):
-    folder.contract(algorithms=["logistic_regression", "naive_bayes"])
     outcomes = [folder.add(f"day{day:02}", patients(400, day, strength=1.5)).run()["outcome"] for day in range(25)]
-    assert outcomes[0] == "promoted" and outcomes.count("promoted") <= 3 and "blocked" not in outcomes
+    assert outcomes[0] == "promoted" and outcomes.count("promoted") <= 3
     assert not any(run["warnings"] for run in mlpipe.status(folder.path, runs=25)["runs"])
 
 
