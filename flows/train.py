@@ -7,7 +7,7 @@ from prefect import flow
 from mlpipe.contract.load import load_project
 from mlpipe.data.snapshot import Snapshot, take_snapshot
 from mlpipe.errors import InputError
-from mlpipe.running.idle import Result, idle_result, unsettled_result
+from mlpipe.running.idle import Result, erase_removed, idle_result, unsettled_result
 from mlpipe.state.ledger import read_ledger
 from mlpipe.state.lock import exclusive
 from mlpipe.state.project import Project
@@ -26,6 +26,7 @@ def train_if_needed(
 ) -> Result:
     with reporting(), exclusive(project):
         snapshot = take_snapshot(project, quiet_seconds)
+        erase_removed(project, snapshot)
         if result := idle_result(project, read_ledger(project.storage), snapshot, force or accept, quiet_seconds > 0):
             return result
         return announce(_train(project, snapshot, force, scheduler, accept))

@@ -5,12 +5,15 @@ from contextlib import nullcontext
 from pkgutil import resolve_name
 
 from mlpipe.contract.load import load_project
+from mlpipe.data.pruning import holds_removed_rows
 from mlpipe.data.snapshot import take_snapshot
 from mlpipe.progress import say, shown
-from mlpipe.running.idle import Result, idle_result
+from mlpipe.running.idle import Result, erase_removed, idle_result
 from mlpipe.services.session import services_for
 from mlpipe.state.ledger import read_ledger
-from mlpipe.tracking.store import follow_move
+from mlpipe.state.lock import exclusive
+from mlpipe.state.privacy import keep_private
+from mlpipe.tracking.embedded import follow_move
 
 # Found by name, as a deployment finds its flow: the library does not import Prefect.
 LAUNCH = "mlpipe.flows.launch:launch"
@@ -29,7 +32,11 @@ def run(
     """Validate, train, audit and promote. Returns the run's JSON; a blocked run is a result, not an error."""
     project = load_project(os.fspath(contract))
     follow_move(project)
+    keep_private(project)
     ledger, snapshot = read_ledger(project.storage), take_snapshot(project)
+    if holds_removed_rows(project.storage, snapshot.sources):
+        with exclusive(project):
+            erase_removed(project, take_snapshot(project))
     if result := idle_result(project, ledger, snapshot, force or accept):
         return result
     with nullcontext() if quiet else shown():

@@ -56,6 +56,7 @@ def _files(intake: Intake) -> list[dict[str, Any]]:
             "content": source.key,
             "bytes": source.file.size,
             "is_test": source.is_test,
+            "version": source.file.version,
             "read": sum(segment.rows for segment in intake.segments.get(source.key, ())),
             "accepted": accepted.get(source.key, 0),
             "rejected": intake.rejected.get(source.key),
@@ -116,6 +117,10 @@ def _file_notes(intake: Intake) -> list[str]:
         "Absent from some files, and taken as missing there: {}.": absent,
         "Left out as byte-for-byte copies of other files: {}.": intake.snapshot.copies,
         "Skipped: {}.": [f"{name} ({why})" for name, why in intake.snapshot.skipped.items()],
+        "Read as Delta tables: {}.": [f"{name} at version {n}" for name, n in intake.snapshot.versions.items()],
+        'A bound such as "> 89" is read as the next number beyond it, in: {}.': dict.fromkeys(
+            name for segment in intake.usable_segments for name in segment.bounded
+        ),
         "Still being written, so left for the next run: {}.": intake.snapshot.waiting,
         f"A class needs {FEWEST_ROWS_A_CLASS} rows to be learned, so these are quarantined: {{}}.": [
             f"{shorten(repr(key), 40)} ({rows} rows)" for key, rows in intake.stray_labels.items()

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from mlpipe.data.pruning import erase_removed_rows, holds_removed_rows
 from mlpipe.data.snapshot import Snapshot
 from mlpipe.errors import InputError, listed
-from mlpipe.state.ledger import Ledger
+from mlpipe.state.ledger import Ledger, read_ledger
 from mlpipe.state.project import Project
 from mlpipe.tracking.champion import champion_version
 
@@ -28,6 +29,16 @@ def bare_result(project: Project, ledger: Ledger, outcome: str, reason: str) -> 
     }
 
 
+def erase_removed(project: Project, snapshot: Snapshot) -> None:
+    """Call under the contract's lock, also when nothing can be trained."""
+    if not holds_removed_rows(project.storage, snapshot.sources):
+        return
+    if not read_ledger(project.storage).trained.get("files", {}).keys() <= {own.key for own in snapshot.sources}:
+        for models_with_rows in ("candidates", "fits"):
+            (project.storage / models_with_rows).remove()
+    erase_removed_rows(project.storage, snapshot.sources)
+
+
 def idle_result(
     project: Project, ledger: Ledger, snapshot: Snapshot, force: bool, is_scheduled: bool = False
 ) -> Result | None:
@@ -36,7 +47,10 @@ def idle_result(
     if is_scheduled and not snapshot.sources:
         return bare_result(project, ledger, "unchanged", f"There is no data yet.{waiting}")
     require_data(project, snapshot)
-    if force or snapshot.digest != ledger.snapshot:
+    is_erased = (
+        ledger.rows["quarantined"] and (project.storage / "quarantine.parquet") not in project.storage.children()
+    )
+    if force or is_erased or snapshot.digest != ledger.snapshot:
         return None
     if (ledger.champion or {}).get("version") != champion_version(project):  # It was changed in MLflow itself.
         return None

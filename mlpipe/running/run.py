@@ -86,13 +86,14 @@ class Run:
     def result(self, intake: Intake, outcome: str, reason: str) -> Result:
         """What every result has."""
         ledger, registry = self.ledger, self.registry
-        champion = registry.describe(CHAMPION)
+        with reaching_mlflow(self.project):
+            champion, waiting = registry.describe(CHAMPION), registry.aliased(WAITING)
         if champion and champion != ledger.champion:
             why = f"Version {champion['version']} became the champion in a run that was cut short, or in MLflow itself."
             record_decision(
                 self.project.storage, f"{self.name}+", {"outcome": "promoted", "reason": why, "champion": champion}
             )
-        ledger.champion, ledger.waiting_version = champion, registry.aliased(WAITING)
+        ledger.champion, ledger.waiting_version = champion, waiting
         result = bare_result(self.project, ledger, outcome, reason)
         rejected = {"rejected_files": list(_rejected(intake).values()), "newly_rejected": self.newly_rejected(intake)}
         return result | {"run": self.name, "rows": intake.rows, **rejected}

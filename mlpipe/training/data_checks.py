@@ -149,8 +149,9 @@ def _matters(own: pa.Array, index: float, bins: np.ndarray, y: pd.Series | None,
     distinct = own.unique().to_pylist()
     if len(distinct) == 1 and distinct[0] not in (None, 0):
         return False
-    if y is None or (index >= _DISJOINT and not pa.types.is_dictionary(own.type)):
-        return True
+    is_disjoint = index >= _DISJOINT and not pa.types.is_dictionary(own.type)
+    if y is None or is_disjoint:
+        return is_disjoint
     outcomes = pd.get_dummies(y, dtype=float) if classes else y.to_frame()
     explained = outcomes.groupby(bins).transform("mean").var().sum() / (outcomes.var().sum() or 1)
     freedom = len(np.unique(bins)) - 1

@@ -125,7 +125,7 @@ def test_a_window_uses_only_recent_rows(folder, sides_of):
     frame = dated(1000, "2024-01-01")
     frame.loc[999, "day"] = pd.Timestamp("2204-04-09")
     _, rows = sides_of(folder.contract(time="day", retrain={"window": "29d"}).add("a", frame))
-    assert (rows.side != UNUSED).sum() == 300
+    assert (rows.side != UNUSED).sum() == 299, "the mistyped row is quarantined"
 
 
 @pytest.mark.parametrize("identifier", ["patient", None])

@@ -40,7 +40,7 @@ def test_the_policy_gains_most_of_what_can_be_gained(folder, drafted, served):
 
     again = folder.add("second", simulate(3000, 2)[0]).run()
     lead = again["previous_champion"]["challenger_advantage"]
-    assert again["outcome"] == ("promoted" if lead["value"] > 0 else "kept")
+    assert again["outcome"] == "kept" and lead["low"] <= 0 <= lead["high"]
 
 
 @pytest.mark.parametrize(("rows", "scale", "most"), [(2000, 1, 0.98), (300, 1, 0.99), (1000, 0.01, 1)])
