@@ -6,9 +6,7 @@
 import asyncio
 import contextlib
 import os
-import sqlite3
 import warnings
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +17,17 @@ from prefect.server.api.server import create_app
 from prefect.server.database import provide_database_interface
 from prefect.server.utilities.messaging.memory import Topic
 
-# Kept in the database's header once it is up to date, which saves loading the migrations at every start.
-STAMP = zlib.crc32(prefect.__version__.encode()) >> 1
-
 
 async def create_server_app(database: Path, *, lasting: bool) -> Any:
-    await prepare(database)
+    with FileLock(database.with_suffix(".lock")):  # Servers that start together must not both migrate.
+        if not database.exists():
+            _write_whole(database, _cached_empty_database())
+        await provide_database_interface().create_db()
     return create_app(ephemeral=not lasting)
 
 
-async def prepare(path: Path) -> None:
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            _write_whole(path, _cached_empty_database())
-        with contextlib.closing(sqlite3.connect(path, timeout=60)) as database:
-            database.execute("PRAGMA journal_mode = WAL").fetchall()
-            if database.execute("PRAGMA user_version").fetchall() != [(STAMP,)]:
-                await provide_database_interface().create_db()
-                database.execute(f"PRAGMA user_version = {STAMP}")
-
-
 def empty_database() -> bytes:
-    """Prefect's own migrations, run in memory on the plain driver: three times as fast as through its async engine."""
+    """Prefect's own migrations, run in memory on the plain driver: about twice as fast as through its async engine."""
     from alembic.migration import MigrationContext
     from alembic.operations import Operations
     from alembic.script import ScriptDirectory
@@ -56,7 +43,6 @@ def empty_database() -> bytes:
                 with context.begin_transaction():
                     revision.module.upgrade()
         context.stamp(scripts, "head")
-        connection.exec_driver_sql(f"PRAGMA user_version = {STAMP}")
         connection.commit()
         return connection.connection.serialize()
 

@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import logging
 import os
 import signal
 import socket
@@ -18,6 +19,7 @@ from servers import alive, eventually, listening_hosts
 
 from mlpipe.errors import InputError, ServiceError
 from mlpipe.offline import offline
+from mlpipe.progress import warn
 from mlpipe.services.child import Child, listen
 from mlpipe.services.dask_client import connect
 from mlpipe.services.live import claim
@@ -302,9 +304,44 @@ import asyncio, sys
 from pathlib import Path
 from mlpipe.flows import prefect_internals as database
 Path("fast.db").write_bytes(database.empty_database())
-Path("prefect.db").touch()  # Not stamped, so Prefect migrates it in its own way.
-asyncio.run(database.prepare(Path("prefect.db")))
+asyncio.run(database.provide_database_interface().create_db())
 """
+
+
+def test_prefect_still_queues_events_where_we_wait_for_them(new_sandbox):
+    script = """
+import asyncio
+from prefect.server.utilities.messaging.memory import MemoryMessage, Topic
+from mlpipe.flows.prefect_internals import events_handled
+
+async def main():
+    subscription = Topic.by_name("events").subscribe()
+    await Topic.by_name("events").publish(MemoryMessage(b"", {}))
+    handled = asyncio.create_task(events_handled())
+    await asyncio.sleep(0.2)
+    assert not handled.done(), handled
+    await subscription.get()
+    await asyncio.wait_for(handled, 30)
+
+asyncio.run(main())
+"""
+    new_sandbox().run(sys.executable, "-c", script, env={"DO_NOT_TRACK": "1"})
+
+
+def test_a_warning_reaches_prefect_as_a_warning(servers):
+    with connected(servers):
+        from mlpipe.flows.events import reporting
+        from prefect import flow, runtime
+
+        @flow
+        def warns():
+            with reporting():
+                warn("the champion fails")
+            return runtime.flow_run.id
+
+        wanted = {"logs": {"flow_run_id": {"any_": [warns()]}, "level": {"ge_": logging.WARNING}}}
+    logs = eventually(lambda: httpx.post(f"{servers.prefect_url()}/logs/filter", json=wanted, timeout=60).json())
+    assert [(log["level"], log["message"]) for log in logs] == [(logging.WARNING, "the champion fails")]
 
 
 def test_the_quick_database_equals_the_one_prefect_makes(new_sandbox):
@@ -315,7 +352,7 @@ def test_the_quick_database_equals_the_one_prefect_makes(new_sandbox):
             lines = {name: sorted(line.strip(", \t") for line in (sql or "").splitlines()) for _, name, sql in schema}
             tables = [name for kind, name, _ in schema if kind == "table"]
             rows = {name: database.execute(f'select count(*) from "{name}"').fetchone() for name in tables}
-            return lines, rows, database.execute("select * from alembic_version, pragma_user_version").fetchall()
+            return lines, rows, database.execute("select * from alembic_version").fetchall()
 
     sandbox = new_sandbox()
     sandbox.run(sys.executable, "-c", MIGRATE, env={"PREFECT_HOME": str(sandbox.folder)})

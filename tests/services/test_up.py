@@ -104,6 +104,7 @@ def trained(up):
 def test_the_printed_line_trains_a_champion(up, trained):
     assert shlex.split(up.train_line)[1:] == ["prefect", "deployment", "run", "train/tiny", "--watch"]
     assert len(up.runs("train", "COMPLETED")) == 1
+    eventually(lambda: [log for log in up.api("logs/filter") if log["message"].startswith("Validating")], 30)
     assert up.mlflow_api("registered-models/alias", name="tiny", alias="champion")["model_version"]["version"] == "1"
 
 
