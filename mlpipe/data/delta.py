@@ -1,5 +1,6 @@
 """Read one version of a Delta Lake table. Nothing heavy is imported here, so that an idle run stays quick."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,11 +17,15 @@ _IN_ORDER = {"datafusion.execution.target_partitions": "1"}
 
 @contextmanager
 def open_delta(url: str, version: int | None = None) -> Iterator[DeltaTable]:
+    # Unlike the other S3 clients, this one must be told that an endpoint without TLS is meant.
+    is_plain = url.startswith("s3") and os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
     try:
-        yield DeltaTable(url, version)
+        yield DeltaTable(url, version, {"AWS_ALLOW_HTTP": "true"} if is_plain else None)
     except (DeltaError, OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0][:200].rstrip(". ")
-        raise FileError(f"it is not a whole, readable Delta table ({cause}). Restore it, or export it.") from None
+        raise FileError(
+            f"it is not a whole, readable Delta table ({cause}). Check the access to it, or restore it."
+        ) from None
 
 
 def live_version(url: str) -> tuple[int, str, float, int]:
