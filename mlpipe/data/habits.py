@@ -29,11 +29,15 @@ def with_habits(table: pa.Table, earlier: pa.Schema | None = None, delimiter: st
     marks |= {field.metadata[DECIMAL].decode() for field in fields if DECIMAL in (field.metadata or {})} - {DOUBT}
     if usual := _usual_mark(marks, delimiter):
         fields = [
-            field.with_metadata({DECIMAL: usual.encode()} | (field.metadata or {})) if is_text(field.type) else field
+            field.with_metadata({DECIMAL: usual.encode()} | (field.metadata or {})) if _may_be_number(field) else field
             for field in fields
         ]
     schema = pa.schema(fields)
     return table if schema.equals(table.schema, True) else pa.Table.from_arrays(table.columns, schema=schema)
+
+
+def _may_be_number(field: pa.Field) -> bool:
+    return is_text(field.type) and DATE_ORDER not in (field.metadata or {})
 
 
 def _usual_mark(marks: set[str], delimiter: str) -> str:

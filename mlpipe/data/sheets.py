@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from mlpipe.contract.columns import Reading
 from mlpipe.data import delimited
-from mlpipe.data.cells import DECIMAL, FIRM
+from mlpipe.data.cells import DATE_ORDER, DECIMAL, FIRM
 from mlpipe.data.delimited import open_rows, read_block, read_layout, split_block, table_of
 from mlpipe.data.files import DataFile
 from mlpipe.data.habits import with_habits
@@ -93,7 +93,7 @@ def _as_saved(table: pa.Table, delimiter: str, reading: Reading) -> pa.Table:
     notes = [field.metadata or {} for field in table.schema]
     shown = {own[DECIMAL] for own in notes if DECIMAL in own and FIRM in own}
     if reading.delimiter and reading.decimal and shown and reading.decimal.encode() not in shown:
-        notes = [own if FIRM in own else own | {DECIMAL: min(shown), FIRM: b"1"} for own in notes]
+        notes = [own if FIRM in own or DATE_ORDER in own else own | {DECIMAL: min(shown), FIRM: b"1"} for own in notes]
     elif reading.delimiter not in (None, delimiter):
         notes = [own | {FIRM: b"1"} if DECIMAL in own else own for own in notes]
     else:

@@ -93,7 +93,8 @@ def _legends(table: pa.Table) -> list[int]:
     rows: list[int] = []
     for row in range(2):
         cells = [(top[row], top) for top in numbers if top[row].lower() not in BLANKS]
-        if len(cells) < 2 or any(_is_number(cell) or top.count(cell) > 1 for cell, top in cells):
+        fewest = 1 if len(cells) == sum(bool(top[row]) for top in tops) else 2
+        if len(cells) < fewest or any(_is_number(cell) or top.count(cell) > 1 for cell, top in cells):
             break
         rows.append(row)
     return rows

@@ -216,10 +216,17 @@ def test_rows_that_are_not_data(saved, load, last, is_data):
     assert len(load(saved(text), n="text")["n"]) == 6 + is_data
 
 
-@pytest.mark.parametrize("legend", ["years,kg\n", 'How old?,Weight\n"{""ImportId"":""Q1""}","{""ImportId"":""Q2""}"\n'])
+@pytest.mark.parametrize(
+    "legend", ["years,kg\n", ",kg\n", 'How old?,Weight\n"{""ImportId"":""Q1""}","{""ImportId"":""Q2""}"\n']
+)
 def test_a_second_header_is_not_data(saved, load, legend):
     assert load(saved("age,w\n" + legend + "30,70\n" * 25), age="text") == {"age": ["30"] * 25}
     assert len(load(saved("age,w\nNA,>200\n" + "30,70\n" * 25), age="text")["age"]) == 26
+
+
+def test_a_contract_settles_what_a_file_saved_its_way_leaves_open(saved, load):
+    reading = Reading(delimiter=";", decimal=",")
+    assert load(saved("x;d\n1,234;25/03/2024\n1.234;26/03/2024\n"), reading, x="number") == {"x": [1.234, 1234]}
 
 
 def test_total_is_a_value_where_other_rows_have_it(saved, load):
