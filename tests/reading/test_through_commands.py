@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from projects import Folder, patients
+from projects import CONTRACT, Folder, patients
 
 import mlpipe
 from mlpipe.data import stray_rows
@@ -41,6 +41,12 @@ def test_infinities_views_and_unused_duplicates_cost_no_rows(folder):
         table = table.append_column("updated", table["site"])
     pq.write_table(table, folder.data / "a.parquet")
     assert list(drafted(folder, ignore=["updated"]).features) == ["marker", "noise", "site"]
+    assert mlpipe.check(folder.path)["rows"]["accepted"] == 400
+
+
+def test_long_unique_integers_are_not_repeats(folder):
+    folder.contract(columns=CONTRACT["columns"] | {"order_no": {"type": "integer", "unique": True, "feature": False}})
+    folder.add("a", patients(400).assign(order_no=17 * 10**17 + 7 * np.arange(400)))
     assert mlpipe.check(folder.path)["rows"]["accepted"] == 400
 
 
@@ -87,3 +93,11 @@ def test_predict_writes_a_row_for_each_row_and_audit_reads_it(trained, tmp_path)
         mlpipe.predict(trained.path, tmp_path / "in.csv", tmp_path / name)
         audit = mlpipe.audit(tmp_path / name, "ill", "+ve", "prediction", groups=["sex"]).to_dict()
         assert audit["rows"]["audited"] == 298
+
+
+def test_check_names_skipped_files_bounds_and_a_table_s_version(folder):
+    write_deltalake(folder.data / "visits", patients(200))
+    patients(200, 1).assign(noise="<1.8").to_csv(folder.data / "a.csv", index=False)
+    (folder.data / "b.sas7bdat").write_text("rows")
+    notes = " ".join(mlpipe.check(folder.path)["notes"])
+    assert "b.sas7bdat" in notes and "visits at version 0" in notes and "beyond it, in: noise" in notes
