@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from mlpipe.data.files import filesystem, without_secrets
+from mlpipe.data.files import filesystem, reaching, without_secrets
 from mlpipe.errors import InputError
 
 
@@ -54,7 +54,8 @@ class Storage:
     def read(self) -> bytes | None:
         fs, path = filesystem(self.url)
         try:
-            return fs.cat_file(path)
+            with reaching(self.url):
+                return fs.cat_file(path)
         except FileNotFoundError:
             return None
 
@@ -101,7 +102,8 @@ class Storage:
     def children(self) -> list["Storage"]:
         fs, path = filesystem(self.url)
         fs.invalidate_cache()
-        paths = fs.ls(path, detail=False) if fs.exists(path) else []
+        with reaching(self.url):
+            paths = fs.ls(path, detail=False) if fs.exists(path) else []
         return [self / name for name in sorted(child.rstrip("/").rpartition("/")[2] for child in paths)]
 
     def remove(self) -> int:
