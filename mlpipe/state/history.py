@@ -6,10 +6,16 @@ from typing import Any
 
 from mlpipe.state.storage import Storage
 
+_NAME_FORMAT = "%Y%m%d-%H%M%S-%f"
+
 
 def new_run_name() -> str:
     """Names sort by time."""
-    return datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
+    return datetime.now(UTC).strftime(_NAME_FORMAT)[:-3]
+
+
+def start_of(run: str) -> datetime:
+    return datetime.strptime(run, _NAME_FORMAT).replace(tzinfo=UTC)
 
 
 def record_decision(storage: Storage, run: str, decision: dict[str, Any]) -> None:

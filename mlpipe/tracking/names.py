@@ -8,6 +8,7 @@ from mlpipe.state.storage import digest
 
 MOST_GROUP_METRICS = 300
 _MEASURES = ("sensitivity", "specificity", "precision", "bias", "mae", "flag_rate", "hit_rate", "policy_value", "gain")
+_WORST = {"sensitivity": min, "specificity": min, "precision": min, "mae": max}
 _SIGNS = {"<": "lt", ">": "gt", "=": "eq", "+": "plus"}
 
 
@@ -21,18 +22,24 @@ def group_metrics(groups: list[dict[str, Any]], prefix: str = "") -> dict[str, f
     ]
     names = safe_names([path for path, _ in cases])
     values = {
-        (measure, names[path]): part[measure]["value"]
+        (measure, names[path]): value
         for path, part in cases
         for measure in (*_MEASURES, *(key for key in part if key.startswith("cluster_")))
-        if isinstance(part.get(measure), dict) and part[measure].get("value") is not None
+        if (value := _value(part, measure)) is not None
     }
+    judged = [group for group in groups if len(group["where"]) == 1 or group.get("gated")]
+    parts = [part for group in judged for part in group.get("classes", [group])]
     worst = {
-        f"{prefix}worst_{rate}": min(rates)
-        for rate in _MEASURES[:3]
-        if (rates := [value for (measure, _), value in values.items() if measure == rate])
+        f"{prefix}worst_{measure}": worst_of(found)
+        for measure, worst_of in _WORST.items()
+        if (found := [value for part in parts if (value := _value(part, measure)) is not None])
     }
     named = [(f"{prefix}{measure}/{name}", value) for (measure, name), value in values.items()]
     return worst | dict(named[:MOST_GROUP_METRICS])
+
+
+def _value(group: dict[str, Any], measure: str) -> float | None:
+    return group[measure].get("value") if isinstance(group.get(measure), dict) else None
 
 
 def safe_names(paths: list[tuple[str | None, ...]]) -> dict[tuple[str | None, ...], str]:

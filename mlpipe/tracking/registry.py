@@ -1,5 +1,6 @@
 """The registered model: its versions, and the aliases `champion` and `waiting`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -88,8 +89,21 @@ class Registry:
         previous = self.aliased(CHAMPION)
         if previous not in (None, version):
             self.client.set_model_version_tag(self.name, str(version), _PREVIOUS, str(previous))
-        self.client.set_registered_model_alias(self.name, CHAMPION, str(version))
+        self._move_champion(previous, version)
         self.withdraw_waiting()
+
+    def _move_champion(self, old: int | None, new: int) -> None:
+        """The tag shows the champion in the UI's tables of runs and of models, which know nothing of aliases."""
+        from mlflow.exceptions import MlflowException
+
+        self.client.set_registered_model_alias(self.name, CHAMPION, str(new))
+        for version, mark in {old: "former", new: "current"}.items():
+            if version is not None:
+                with suppress(MlflowException):  # The user may have deleted the run.
+                    run = self.client.get_run(str(self.client.get_model_version(self.name, str(version)).run_id))
+                    self.client.set_tag(run.info.run_id, CHAMPION, f"{mark}, version {version}")
+                    for model in run.outputs.model_outputs if run.outputs else ():
+                        self.client.set_logged_model_tags(model.model_id, {CHAMPION: f"{mark}, version {version}"})
 
     def withdraw_waiting(self) -> None:
         if self.aliased(WAITING) is not None:
@@ -117,7 +131,7 @@ class Registry:
         if previous is None:
             raise InputError(f"version {version} is the first champion of {self.name}, so there is none to go back to.")
         self.read(int(previous))  # The alias must never name a model that does not load.
-        self.client.set_registered_model_alias(self.name, CHAMPION, previous)
+        self._move_champion(version, int(previous))
         return version, int(previous)
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from mlpipe import __version__
 from mlpipe.data.files import without_secrets
 from mlpipe.fairness.result import group_rows
+from mlpipe.state.history import start_of
 from mlpipe.state.project import Project
 from mlpipe.tracking.names import group_metrics
 from mlpipe.tracking.packaged import log_model
@@ -37,6 +38,8 @@ class Logbook:
     parent: str
     run_name: str
     _signature: "ModelSignature | None" = None
+    _chosen: tuple[str, str | None] | None = None
+    """The ids of the chosen candidate's run and model."""
 
     def log_data(self, quality: dict[str, Any], suite: dict[str, Any], snapshot: str) -> None:
         documents = {
@@ -61,7 +64,14 @@ class Logbook:
             "verdict": line["verdict"],
         }
         tags |= {"chosen": str(line["chosen"]).lower()} | ({"error": line["error"]} if "error" in line else {})
-        run = self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
+        training = f"#/experiments/{self.experiment}/runs/{self.parent}"
+        tags["mlflow.note.content"] = (
+            "Metrics are from the validation rows, unless their names start with `test_`. "
+            f"[The training's run]({training}/artifacts) has the report, the list of data files and the test table."
+        )
+        end = int(time.time() * 1000)
+        start = end - round(1000 * line.get("fit_seconds", 0))
+        run = self.client.create_run(self.experiment, start, tags, name).info.run_id
         if "error" in line:
             self.client.set_terminated(run, "FAILED")
             return run, None
@@ -70,10 +80,12 @@ class Logbook:
         losses = {f"loss_with_{damage}": loss for damage, loss in line["robustness"].items()}
         threshold = {"threshold": line["decision"].get("threshold")}
         metrics = line["metrics"] | sizes | losses | threshold | group_metrics(line["groups"])
-        self._log(run, metrics, {"algorithm": name, **line["parameters"]})
-        self._log_table(run, "groups.json", group_rows(line["groups"]))
+        self._log(run, metrics, {"algorithm": name, **line["parameters"]}, model=model)
+        self._log_groups(run, "groups.json", line["groups"])
         self._log_files(run, {"explanation.json": {key: line[key] for key in ("explanation", "importance")}})
-        self.client.set_terminated(run)
+        self.client.set_terminated(run, end_time=end)
+        if line["chosen"]:
+            self._chosen = run, model
         return run, model
 
     def log_result(self, result: dict[str, Any], documents: dict[str, str], summary: str) -> None:
@@ -87,7 +99,9 @@ class Logbook:
             metrics |= group_metrics(result["audit"].get("all_rows", {}).get("groups", []), "test_")
             lines = [{key: line.get(key) for key in _LEADERBOARD} | line["metrics"] for line in result["candidates"]]
             self._log_table(self.parent, "leaderboard.json", lines)
-            self._log_table(self.parent, "test_groups.json", group_rows(result["audit"]["groups"]))
+            self._log_groups(self.parent, "test_groups.json", result["audit"]["groups"])
+            if self._chosen:
+                self._log(self._chosen[0], metrics, {}, model=self._chosen[1])
         self._log(self.parent, metrics, {}, tags)
         self._log_files(self.parent, documents)
 
@@ -95,12 +109,17 @@ class Logbook:
         # Every candidate of a run takes and gives the same columns.
         self._signature = self._signature or signature_of(self.project, saved)
         tags = {RUN_TAG: self.run_name, "algorithm": algorithm}
-        logged = self.client.create_logged_model(self.experiment, algorithm, run, tags)
+        logged = self.client.create_logged_model(self.experiment, f"{algorithm} {self.run_name}", run, tags)
         log_model(self.client, self.project, logged, saved, self._signature)
         return logged.model_id
 
     def _log(
-        self, run: str, metrics: dict[str, Any], params: dict[str, Any], tags: dict[str, str] | None = None
+        self,
+        run: str,
+        metrics: dict[str, Any],
+        params: dict[str, Any],
+        tags: dict[str, str] | None = None,
+        model: str | None = None,
     ) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
@@ -108,13 +127,17 @@ class Logbook:
         self.client.log_batch(
             run,
             [
-                Metric(key, value, now, 0)
+                Metric(key, value, now, 0, model_id=model)
                 for key, value in metrics.items()
                 if value is not None and math.isfinite(value)
             ],
             [Param(key, str(value)[:500]) for key, value in params.items() if value is not None],
             [RunTag(key, value[:_LONGEST_TAG]) for key, value in (tags or {}).items()],
         )
+
+    def _log_groups(self, run: str, name: str, groups: list[dict[str, Any]]) -> None:
+        first = ("group", "class", "verdict")
+        self._log_table(run, name, [{key: row[key] for key in first if key in row} | row for row in group_rows(groups)])
 
     def _log_table(self, run: str, name: str, rows: list[dict[str, Any]]) -> None:
         if rows:
@@ -138,7 +161,7 @@ def logbook(client: "MlflowClient", project: Project, run_name: str) -> Iterator
     for run in client.search_runs([experiment], f"attributes.status = 'RUNNING' AND tags.`{RUN_TAG}` LIKE '%'"):
         client.set_terminated(run.info.run_id, "KILLED")
     tags = {RUN_TAG: run_name, "mlpipe.version": __version__}
-    parent = client.create_run(experiment, tags=tags, run_name=run_name).info.run_id
+    parent = client.create_run(experiment, round(1000 * start_of(run_name).timestamp()), tags, run_name).info.run_id
     status = "FAILED"
     try:
         yield Logbook(client, project, experiment, parent, run_name)

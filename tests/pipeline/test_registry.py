@@ -17,6 +17,7 @@ from mlpipe.cli.main import main
 from mlpipe.errors import DamagedModel, ServiceError
 from mlpipe.offline import QUIET_MLFLOW
 from mlpipe.scoring.model import load_model
+from mlpipe.state.history import new_run_name
 from mlpipe.tracking.champion import champion_version
 from mlpipe.tracking.internals import PATH_COLUMNS
 from mlpipe.tracking.lookup import open_registry
@@ -30,7 +31,7 @@ def model_files(folder):
 
 def test_a_candidate_can_be_logged_with_its_figures_and_no_model(folder):
     [line] = folder.add("a", patients(400)).run()["candidates"]
-    with logbook(folder.mlflow, folder.project, "again") as book:
+    with logbook(folder.mlflow, folder.project, new_run_name()) as book:
         run_id, model = book.log_candidate(line, None)
     run = folder.mlflow.get_run(run_id)
     assert model is None and not run.outputs.model_outputs and len(model_files(folder)) == 1

@@ -1,12 +1,15 @@
+import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 from projects import CONTRACT, patients
 
+import mlpipe
 from mlpipe.errors import ServiceError
-from mlpipe.tracking.names import safe_names
+from mlpipe.tracking.names import group_metrics, safe_names
 
 
 def test_a_parent_run_has_a_child_for_each_algorithm(folder):
@@ -37,6 +40,42 @@ def test_a_parent_run_has_a_child_for_each_algorithm(folder):
         assert len(run.outputs.model_outputs) == 1 and run.info.status == "FINISHED"
         assert "groups.json" in {file.path for file in client.list_artifacts(run.info.run_id)}
     assert client.get_model_version_by_alias("model", "champion").run_id == children[0].info.run_id
+
+
+def test_the_ui_tells_the_champion_the_trainings_and_the_kinds_of_figures_apart(folder):
+    folder.contract(algorithms=["naive_bayes"]).add("a", patients(600)).run()
+    result = folder.contract().run()
+    client, ids, [line] = folder.mlflow, result["mlflow"], result["candidates"]
+
+    def models():
+        return sorted(client.search_logged_models([ids["experiment_id"]]), key=lambda model: model.tags["mlpipe.run"])
+
+    assert [model.tags["champion"] for model in models()] == ["former, version 1", "current, version 2"]
+    model, parent = models()[1], client.get_run(ids["run_id"])
+    run = client.get_run(model.source_run_id)
+    assert model.name == f"logistic_regression {result['run']}" and run.data.tags["champion"] == "current, version 2"
+    for metrics in ({metric.key: metric.value for metric in model.metrics}, run.data.metrics):
+        assert metrics["roc_auc"] == line["metrics"]["roc_auc"]
+        assert metrics["test_roc_auc"] == result["test"]["metrics"]["roc_auc"]["value"]
+    assert ids["run_id"] in run.data.tags["mlflow.note.content"]
+    assert run.info.end_time - run.info.start_time == round(1000 * line["fit_seconds"])
+    assert parent.info.start_time <= run.info.start_time
+    table = Path(client.download_artifacts(run.info.run_id, "groups.json", str(folder.root)))
+    assert json.loads(table.read_text())["columns"][:2] == ["group", "verdict"]
+    mlpipe.rollback(folder.path)
+    assert [model.tags["champion"] for model in models()] == ["current, version 1", "former, version 2"]
+
+
+def test_the_worst_group_may_be_a_gated_intersection():
+    def group(where, value, gated):
+        return {"where": where, "gated": gated, "sensitivity": {"value": value}, "mae": {"value": 1 - value}}
+
+    groups = [
+        group({"a": "1"}, 0.75, True),
+        group({"a": "1", "b": "1"}, 0.5, True),
+        group({"a": "1", "c": "1"}, 0, False),
+    ]
+    assert group_metrics(groups).items() >= {"worst_sensitivity": 0.5, "worst_mae": 0.5}.items()
 
 
 def test_groups_that_differ_only_in_punctuation_or_case_keep_their_own_names():
