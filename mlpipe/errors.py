@@ -1,10 +1,15 @@
 """The errors that users are meant to see. Each message names the cause and the remedy."""
 
 import errno
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 UPGRADE = "Upgrade it with `pip install -U mlpipe-audit`."
+DISK_FULL = "the disk is full. Free some space (`mlpipe clean` helps) and try again; nothing is lost."
+_BYTES_LEFT_WHEN_FULL = 1_000_000
 
 
 class MlpipeError(Exception):
@@ -41,10 +46,27 @@ class ServiceError(MlpipeError):
 
 def explain_os_error(error: OSError) -> MlpipeError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return ServiceError("the disk is full. Free some space (`mlpipe clean` helps) and try again; nothing is lost.")
+        return ServiceError(DISK_FULL)
     if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError | NotADirectoryError):
         return InputError(f"{error}. Check the path and its permissions.")
     return ServiceError(f"{error}. Check the storage and the servers named in the environment, then try again.")
+
+
+@contextmanager
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    """A server that keeps its files in this folder reports a full disk as an error of its own, such as a 500."""
+    try:
+        yield
+    except (InputError, Blocked):
+        raise
+    except Exception as error:
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__context__:
+            causes.append(cause)
+        was_full = any(isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT) for cause in causes)
+        if was_full or (folder.exists() and shutil.disk_usage(folder).free < _BYTES_LEFT_WHEN_FULL):
+            raise ServiceError(DISK_FULL) from None
+        raise
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -6,9 +6,10 @@ import sys
 import warnings
 from importlib import import_module
 from io import TextIOWrapper
+from pathlib import Path
 
 from mlpipe import __version__
-from mlpipe.errors import MlpipeError, explain_os_error
+from mlpipe.errors import MlpipeError, explain_os_error, naming_a_full_disk
 from mlpipe.offline import offline
 
 SUMMARIES = {
@@ -46,8 +47,9 @@ def main(argv: list[str] | None = None) -> int:
     arguments = parser_for(argv[0] if argv else None).parse_args(argv)
     if isinstance(sys.stdout, TextIOWrapper):  # A group's name must not crash a terminal that cannot spell it.
         sys.stdout.reconfigure(errors="backslashreplace")
+    home = Path(getattr(arguments, "contract", None) or "").parent / ".mlpipe"
     try:
-        with offline(), warnings.catch_warnings(action="ignore"):
+        with naming_a_full_disk(home), offline(), warnings.catch_warnings(action="ignore"):
             return import_module(f"mlpipe.cli.{arguments.command}").main(arguments)
     except (MlpipeError, OSError) as error:
         problem = error if isinstance(error, MlpipeError) else explain_os_error(error)

@@ -1,6 +1,5 @@
 """The connection to MLflow: the servers that the environment names, or a SQLite store beside the contract."""
 
-import errno
 import shlex
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from mlpipe.data.files import without_secrets
-from mlpipe.errors import MlpipeError, ServiceError, explain_os_error
+from mlpipe.errors import DISK_FULL, MlpipeError, ServiceError
 from mlpipe.state.privacy import keep_private
 from mlpipe.state.project import Project
 from mlpipe.tracking.embedded import artifact_root, create_database, damaged, follow_move
@@ -78,7 +77,7 @@ def reaching_mlflow(project: Project) -> Iterator[None]:
 def _explained(project: Project, error: Exception) -> MlpipeError:
     code = _sqlite_code(error)
     if code == sqlite3.SQLITE_FULL:
-        return explain_os_error(OSError(errno.ENOSPC, str(error)))
+        return ServiceError(DISK_FULL)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) and project.has_own_store:
         return damaged(project)
     cause = str(error).partition("\n")[0][:300]

@@ -83,22 +83,41 @@ def test_a_killed_worker_costs_time_and_not_the_run(folder, dask_client, words):
     dask_client.wait_for_workers(2)
 
 
-def test_a_full_disk_is_named_and_nothing_is_lost(folder, tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", disk], capture_output=True).returncode:
+@pytest.fixture
+def disk(tmp_path):
+    small = tmp_path / "disk"
+    small.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=60m", "tmpfs", small], capture_output=True).returncode:
         pytest.skip("a small disk cannot be mounted here")
-    try:
-        small = type(folder)(disk).add("a", patients(500))
-        small.run()
-        small.add("b", patients(20_000, 1))
-        for room in (0, 200_000, 1_400_000):
-            (disk / "filler").unlink(missing_ok=True)
-            (disk / "filler").write_bytes(bytes(psutil.disk_usage(str(disk)).free - room))
-            run = start_run(small)
-            said = run.communicate()[1]
-            assert run.returncode == 1 and "disk" in said.splitlines()[-1] and "Traceback" not in said, said
-        (disk / "filler").unlink()
-        assert_recovers(small, 20_500)
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+    yield small
+    subprocess.run(["umount", "--lazy", small], check=True)
+
+
+def assert_names_the_disk(run):
+    said = run.communicate()[1]
+    assert run.returncode == 1 and "disk" in said.splitlines()[-1] and "Traceback" not in said, said
+
+
+def test_a_full_disk_is_named_and_nothing_is_lost(folder, disk):
+    small = type(folder)(disk).add("a", patients(500))
+    small.run()
+    small.add("b", patients(20_000, 1))
+    for room in (0, 200_000, 1_400_000):
+        (disk / "filler").unlink(missing_ok=True)
+        (disk / "filler").write_bytes(bytes(psutil.disk_usage(str(disk)).free - room))
+        assert_names_the_disk(start_run(small))
+    (disk / "filler").unlink()
+    assert_recovers(small, 20_500)
+
+
+def test_a_disk_that_fills_under_the_runs_own_servers_is_named(folder, disk):
+    small = type(folder)(disk).add("a", patients(500))
+    small.run()
+    own_servers = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "DASK_"))}
+    run = start_run(small.add("b", patients(5000, 1)), env=own_servers)
+    wait_for(run, "Split by")
+    with pytest.raises(OSError, match="No space"):
+        (disk / "filler").write_bytes(bytes(60 << 20))
+    assert_names_the_disk(run)
+    (disk / "filler").unlink()
+    assert_recovers(small, 5500)
