@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from mlpipe.algorithms.base import Batch, Lesson
-from mlpipe.algorithms.linear import LOGISTIC_REGRESSION
+from mlpipe.algorithms.linear import LogisticRegression as Ours
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import fit_encoder
 
@@ -34,7 +34,7 @@ def with_mlpipe(texts: pd.Series, y: np.ndarray) -> Predict:
     """The time includes the cross-fitted word scores, which only the other algorithms use."""
     table, folds = as_table(texts), np.arange(len(y)) % FOLDS
     encoder = fit_encoder(table, {"text": "text"}, y, 3, folds)
-    model, _ = LOGISTIC_REGRESSION.fit(Lesson(Batch(encoder.encode(table, folds), y, np.ones(len(y))), 3))
+    model = Ours(3).fit(encoder.encode(table, folds), y).model_
     return lambda fresh: model.margins(encoder.encode(as_table(fresh))).argmax(axis=1)
 
 

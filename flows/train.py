@@ -1,18 +1,26 @@
 """The main job: from the files of a contract to an audited champion."""
 
-from typing import Any
+import time
+from typing import TYPE_CHECKING, Any
 
 from prefect import flow
 
 from mlpipe.contract.load import load_project
 from mlpipe.data.snapshot import Snapshot, take_snapshot
-from mlpipe.errors import InputError
+from mlpipe.errors import InputError, SchedulerLost
+from mlpipe.progress import warn
 from mlpipe.running.idle import Result, erase_removed, idle_result, unsettled_result
 from mlpipe.state.ledger import read_ledger
 from mlpipe.state.lock import exclusive
 from mlpipe.state.project import Project
 
 from .events import announce, final_state, reporting
+from .graph import Graph
+
+if TYPE_CHECKING:
+    from mlpipe.running.run import Run
+
+_SECONDS_FOR_A_SCHEDULER = 10
 
 
 @flow(name="train", persist_result=False)
@@ -34,31 +42,49 @@ def train_if_needed(
 
 def _train(project: Project, snapshot: Snapshot, force: bool, scheduler: str | None, accept: bool) -> Result:
     # Imported only now, so that an idle tick stays cheap.
-    from mlpipe.data.quality import problem
     from mlpipe.running.cluster import cluster_for
     from mlpipe.running.preflight import preflight
     from mlpipe.running.run import Run
 
+    preflight(project, snapshot)
+
+    def attempt() -> Result:
+        with cluster_for(project, scheduler) as client:
+            return _stages(Run(project, client, accept), snapshot, force)
+
+    try:
+        return attempt()
+    except SchedulerLost as error:
+        warn(f"Starting again in {_SECONDS_FOR_A_SCHEDULER} s, since {error}")
+        time.sleep(_SECONDS_FOR_A_SCHEDULER)
+        return attempt()
+
+
+def _stages(run: "Run", snapshot: Snapshot, force: bool) -> Result:
+    from mlpipe.data.quality import problem
+
     from . import stages
 
-    preflight(project, snapshot)
-    with cluster_for(project, scheduler) as client:
-        run = Run(project, client, accept)
-        intake = stages.validate(run, snapshot)
-        if intake.unsettled:
-            return unsettled_result(project, run.ledger, intake.unsettled)
-        if reason := problem(intake):
-            return run.finish(intake, stages.publish_refusal(run, intake, reason))
-        if not force and (waiting := run.reason_to_wait(intake)):
-            return run.finish(intake, run.result(intake, *waiting))
-        try:
-            dataset, course = stages.split(run, intake)
-            if not accept and (question := stages.check_changes(run, dataset, course)):
-                return run.finish(intake, question)
-            contest = stages.fit(run, dataset, course, force)
-            choice, study = stages.choose(run, contest, dataset)
-        except InputError as error:  # Recorded, so that a schedule does not try the same again and again.
-            announce(run.finish(intake, run.result(intake, "blocked", str(error)), str(error)))
-            raise
-        decision = stages.confirm(run, contest, dataset, choice, study)
-        return run.finish(intake, stages.publish(run, contest, dataset, choice, study, decision))
+    start = Graph()
+    intake = start(stages.validate, run, snapshot)
+    if intake.unsettled:
+        return unsettled_result(run.project, run.ledger, intake.unsettled)
+    if reason := problem(intake):
+        return run.finish(intake, start(stages.publish_refusal, run, intake, reason))
+    if not force and (waiting := run.reason_to_wait(intake)):
+        return run.finish(intake, run.result(intake, *waiting))
+    try:
+        dataset = start(stages.split, run, intake)
+        plan = start(stages.plan, run, dataset)
+        if not run.accepts and (question := start(stages.check_changes, run, dataset, plan)):
+            return run.finish(intake, question)
+        folds = start(stages.encode, run, dataset, plan, force)
+        params = start(stages.set_parameters, folds)
+        fits = start.side_by_side(stages.fit, [(folds, params, name) for name in params])
+        shortlist = start(stages.select, run, dataset, folds, *fits)
+    except InputError as error:  # Recorded, so that a schedule does not try the same again and again.
+        announce(run.finish(intake, run.result(intake, "blocked", str(error)), str(error)))
+        raise
+    diagnostics = start(stages.explain, run, folds, shortlist)
+    decision = start(stages.evaluate, run, dataset, plan, shortlist)
+    return run.finish(intake, start(stages.publish, run, dataset, folds, shortlist, diagnostics, decision))

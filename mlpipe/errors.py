@@ -44,6 +44,18 @@ class ServiceError(MlpipeError):
     """A server or the storage cannot be reached, started or written to."""
 
 
+class SchedulerLost(ServiceError):
+    """All work on the cluster is gone."""
+
+
+def may_pass(error: object) -> bool:
+    """Whether the same step is worth another try: storage or a server failed, but not for want of room or rights."""
+    if isinstance(error, OSError):
+        is_final = error.errno in (errno.ENOSPC, errno.EDQUOT) or type(error).__module__.startswith("distributed")
+        return not is_final and isinstance(explain_os_error(error), ServiceError)
+    return isinstance(error, ServiceError)
+
+
 def explain_os_error(error: OSError) -> MlpipeError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return ServiceError(DISK_FULL)

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 LOGGER = logging.getLogger("mlpipe")
-LOGGER.setLevel(logging.INFO)
-LOGGER.propagate = False
 LOGGER.addHandler(logging.NullHandler())
 
 
@@ -21,10 +19,16 @@ def warn(line: str) -> None:
 
 @contextmanager
 def heard_by(handler: logging.Handler) -> Iterator[None]:
+    """Meanwhile the lines stay out of the user's own log."""
+    level, propagates = LOGGER.level, LOGGER.propagate
     LOGGER.addHandler(handler)
+    LOGGER.setLevel(logging.INFO)
+    LOGGER.propagate = False
     try:
         yield
     finally:
+        LOGGER.setLevel(level)
+        LOGGER.propagate = propagates
         LOGGER.removeHandler(handler)
 
 

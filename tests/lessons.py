@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlpipe.algorithms.base import Batch
+from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import fit_encoder
 
@@ -18,3 +19,8 @@ def learn_encoding(table, types, y, classes):
     folds = np.arange(len(table)) % FOLDS
     encoder = fit_encoder(table, types, y, classes, folds)
     return encoder, Batch(encoder.encode(table, folds), y, np.ones(len(table)))
+
+
+def fit(name, classes, rows, check=None, **options):
+    """The fitted estimator."""
+    return ALGORITHMS[name](classes, **options).fit(rows.x, rows.y, rows.weight, check)

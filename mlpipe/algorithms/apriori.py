@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlpipe.algorithms.base import Algorithm, Spread
+from mlpipe.algorithms.base import Blocks, DistributedEstimator
 from mlpipe.algorithms.baskets import Baskets, count_itemsets
 from mlpipe.algorithms.rules import Rules
 from mlpipe.errors import InputError
@@ -30,29 +30,6 @@ class TooManyRules(InputError):
             f"these settings give over {self.args[0]}. Under `association`, raise min_support or min_confidence, "
             "or set max_items."
         )
-
-
-def fit(spread: Spread) -> tuple[Rules, dict[str, Any]]:
-    params, baskets = spread.params, sum(spread.sizes)
-    fewest = params["min_support"] * baskets * _ROUNDING
-    singles = spread.total("count items", _count_items, spread.blocks)
-    items = sorted(name for name, count in singles.items() if count >= fewest)
-    if len(items) > MAX_FREQUENT_ITEMS:
-        raise TooManyRules(f"{MAX_FREQUENT_ITEMS:,} frequent items")
-    counts: dict[Itemset, int] = {(place,): singles[name] for place, name in enumerate(items)}
-    pairs = spread.total("count pairs", _count_pairs, spread.blocks, items).tocoo()
-    candidates, found = np.column_stack([pairs.row, pairs.col]), pairs.data
-    bits = spread.each("index baskets", Baskets.bits, spread.blocks, items)
-    while len(candidates):
-        frequent = found >= fewest
-        if len(counts) + frequent.sum() > MAX_ITEMSETS:
-            raise TooManyRules(f"{MAX_ITEMSETS:,} frequent itemsets")
-        level = dict(zip(map(tuple, candidates[frequent].tolist()), found[frequent].tolist(), strict=True))
-        counts |= level
-        candidates = np.array(_one_larger(level) if candidates.shape[1] != params["max_items"] else [], np.int32)
-        if len(candidates):
-            found = spread.total("count itemsets", count_itemsets, bits, candidates)
-    return _with_groups(spread, _rules(items, counts, baskets, params)), params
 
 
 def _count_items(block: Baskets) -> Counter[str]:
@@ -98,19 +75,19 @@ def _rules(items: list[str], counts: dict[Itemset, int], baskets: int, params: d
     )
 
 
-def _with_groups(spread: Spread, rules: Rules) -> Rules:
+def _with_groups(blocks: Blocks, rules: Rules) -> Rules:
     """The largest groups, as many as there is room for. One of a few baskets would show what is in them."""
-    labels = spread.groups()
-    sizes = spread.total("count groups", _group_sizes, labels)
+    labels = blocks.groups()
+    sizes = blocks.total("count groups", _group_sizes, labels)
     largest = sorted(sizes, key=lambda group: (-sizes[group], str(group)))[
         : _MOST_GROUP_FIGURES // (len(rules.right) or 1)
     ]
     groups = sorted((group for group in largest if sizes[group] >= FEWEST_BASKETS_A_GROUP), key=str)
     if not groups or not len(rules.right):
         return rules
-    pieces = zip(spread.blocks, labels, strict=True)
-    counted = [spread.submit("count rules by group", _count_by_group, *own, groups, rules) for own in pieces]
-    counts = np.vstack([rules.counts, sum(spread.client.gather(counted))])
+    pieces = zip(blocks.futures, labels, strict=True)
+    counted = [blocks.submit("count rules by group", _count_by_group, *own, groups, rules) for own in pieces]
+    counts = np.vstack([rules.counts, sum(blocks.client.gather(counted))])
     wheres, baskets = [{}, *(dict([group]) for group in groups)], np.append(rules.baskets, [sizes[g] for g in groups])
     return Rules(rules.items, rules.left, rules.right, wheres, baskets, counts, rules.most)
 
@@ -133,11 +110,27 @@ def _count_by_group(block: Baskets, labels: pd.DataFrame, groups: list[Group], r
     return np.array([[count_itemsets(own, itemsets) for itemsets in sides] for own in bits])
 
 
-APRIORI = Algorithm(
-    fit,
-    parameters=lambda classes: set(),
-    block_rows=lambda width, classes: 1_000_000,
-    past_one_block="together",
-    explanation="the rules themselves",
-    slowness=1,
-)
+class Apriori(DistributedEstimator):
+    block_cells, block_rows, explanation = np.inf, 1_000_000, "the rules themselves"
+
+    def fit_blocks(self, blocks: Blocks) -> tuple[Rules, dict[str, Any]]:
+        params, baskets = self.params, sum(blocks.sizes)
+        fewest = params["min_support"] * baskets * _ROUNDING
+        singles = blocks.total("count items", _count_items, blocks.futures)
+        items = sorted(name for name, count in singles.items() if count >= fewest)
+        if len(items) > MAX_FREQUENT_ITEMS:
+            raise TooManyRules(f"{MAX_FREQUENT_ITEMS:,} frequent items")
+        counts: dict[Itemset, int] = {(place,): singles[name] for place, name in enumerate(items)}
+        pairs = blocks.total("count pairs", _count_pairs, blocks.futures, items).tocoo()
+        candidates, found = np.column_stack([pairs.row, pairs.col]), pairs.data
+        bits = blocks.each("index baskets", Baskets.bits, blocks.futures, items)
+        while len(candidates):
+            frequent = found >= fewest
+            if len(counts) + frequent.sum() > MAX_ITEMSETS:
+                raise TooManyRules(f"{MAX_ITEMSETS:,} frequent itemsets")
+            level = dict(zip(map(tuple, candidates[frequent].tolist()), found[frequent].tolist(), strict=True))
+            counts |= level
+            candidates = np.array(_one_larger(level) if candidates.shape[1] != params["max_items"] else [], np.int32)
+            if len(candidates):
+                found = blocks.total("count itemsets", count_itemsets, bits, candidates)
+        return _with_groups(blocks, _rules(items, counts, baskets, params)), params

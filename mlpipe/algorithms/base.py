@@ -1,13 +1,16 @@
-"""What an algorithm is: a function from a lesson to plain arrays, and a way to go past one block of rows."""
+"""The shape that every algorithm has: scikit-learn's `fit` and `predict`, and a way to go past one block of rows.
+
+`fit` leaves plain data in `model_`. That is what is saved, so scoring needs no estimator.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
-from typing import Any, Literal, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from mlpipe.features.encoded import Encoded
 
@@ -43,41 +46,105 @@ class Batch:
         return replace(self, x=self.x[rows], y=self.y[rows], weight=self.weight[rows])
 
 
-@dataclass(frozen=True)
-class Lesson:
-    rows: Batch
-    classes: int
+@dataclass
+class Estimator:
+    """Write `_fit`. Past one block of rows it is given a weighted sample, unless it is one of the subclasses below."""
+
+    n_classes: int = 0
     """0 for regression."""
-    seed: int = 0
     params: dict[str, Any] = field(default_factory=dict)
-    check: Batch | None = None
-    """Other rows to stop early on."""
-    start: Any = None
-    """The model so far, when this is not the first block of rows."""
-    blocks: int = 1
+    random_state: int = 0
+    n_blocks: int = 1
     """How many blocks the training rows come in."""
+    init: Any = None
+    """A `model_` to start from."""
 
-    def target_scale(self) -> tuple[float, float]:
+    block_cells: ClassVar[float] = 24e6
+    block_rows: ClassVar[int] = 10**9
+    """One fit takes no more than either."""
+    is_narrow: ClassVar[bool] = False
+    """It gives a category a column of effects, not one for each value, so its rows are narrower."""
+    priority: ClassVar[float] = 1
+    """Higher for slower ones, which then start first."""
+    takes_sample: ClassVar[bool] = True
+    holds_rows: ClassVar[bool] = False
+    explanation: ClassVar[str] = "feature importance"
+    parameters: ClassVar[set[str]] = set()
+    search_space: ClassVar[dict[str, list[Any]]] = {}
+
+    @classmethod
+    def parameter_names(cls, n_classes: int) -> set[str]:
+        """Those that a contract may set."""
+        return cls.parameters
+
+    @classmethod
+    def max_rows(cls, width: int, n_classes: int) -> int:
+        return int(np.clip(cls.block_cells / (width + n_classes), 2000, cls.block_rows))
+
+    def fit(
+        self, x: Encoded, y: np.ndarray, sample_weight: np.ndarray | None = None, eval_set: Batch | None = None
+    ) -> Self:
+        """`eval_set` has other rows to stop early on. `params_` then repeats the fit without them."""
+        rows = Batch(x, y, np.ones(len(y)) if sample_weight is None else sample_weight)
+        self.model_, self.params_ = self._fit(rows, eval_set)
+        return self
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Any, dict[str, Any]]:
+        raise NotImplementedError
+
+    def decision_function(self, x: Encoded) -> np.ndarray:
+        return self.model_.margins(x)
+
+    def predict_proba(self, x: Encoded) -> np.ndarray:
+        """Before calibration."""
+        margins = self.decision_function(x)
+        return softmax(margins if self.n_classes > 2 else np.c_[np.zeros(len(x)), margins], axis=1)
+
+    def predict(self, x: Encoded) -> np.ndarray:
+        return self.predict_proba(x).argmax(axis=1) if self.n_classes else self.decision_function(x)[:, 0]
+
+    def _target_scale(self, y: np.ndarray) -> tuple[float, float]:
         """A centre and a scale that bring a regression's target near zero and one, as float32 fits need."""
-        return (0.0, 1.0) if self.classes else (float(self.rows.y.mean()), float(self.rows.y.std()) or 1.0)
+        return (0.0, 1.0) if self.n_classes else (float(y.mean()), float(y.std()) or 1.0)
+
+
+class IncrementalEstimator(Estimator):
+    """Takes the blocks in turn. Its `_fit` goes on from `init`."""
+
+    takes_sample = False
+
+    def partial_fit(
+        self, x: Encoded, y: np.ndarray, sample_weight: np.ndarray | None = None, eval_set: Batch | None = None
+    ) -> Self:
+        self.init = getattr(self, "model_", self.init)
+        return self.fit(x, y, sample_weight, eval_set)
+
+
+class MergingEstimator(Estimator):
+    """Is fitted on all blocks side by side."""
+
+    takes_sample = False
+    shares_init: ClassVar[bool] = False
+    """The models merge only if each was given the first block's as `init`."""
+
+    @staticmethod
+    def merge(models: list[Any], shares: np.ndarray) -> Fitted:
+        """One model from several, given each one's share of the weight."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Spread:
-    """The lesson of an algorithm that passes over all rows again and again. The rows stay on the workers."""
+class Blocks:
+    """Encoded rows that stay on the workers."""
 
     client: Any
     submit: Callable[..., Any]
     """Takes a name, a function and its arguments, and returns a future."""
-    blocks: list[Any]
-    """Futures of encoded rows. The first is a random sample."""
+    futures: list[Any]
+    """The first is a random sample."""
     sizes: list[int]
     groups: Callable[[], list[Any]]
     """For each block, a future of its rows' group labels."""
-    seed: int
-    params: dict[str, Any]
-    start: Any
-    """The same model as fitted on fewer rows, if it was."""
 
     def each(self, name: str, function: Callable[..., Any], futures: list[Any], *arguments: Any) -> list[Any]:
         return [self.submit(name, function, future, *arguments) for future in futures]
@@ -87,35 +154,13 @@ class Spread:
         return reduce(add, self.client.gather(self.each(name, function, futures, *arguments)))
 
 
-@dataclass(frozen=True)
-class Algorithm:
-    fit: Callable[[Any], tuple[Any, dict[str, Any]]]
-    """Takes a Lesson, or a Spread if it fits "together".
+class DistributedEstimator(Estimator):
+    """Passes over all rows again and again, as dask-ml's estimators do. `init` is its fit on fewer rows, if any."""
 
-    Also returns the parameters it settled on, which repeat the fit where there are no rows to check on.
-    """
-    parameters: Callable[[int], set[str]]
-    """The names that a contract may set, given the number of classes."""
-    block_rows: Callable[[int, int], int]
-    """How many rows one fit takes, given the width of a row and the number of classes."""
-    past_one_block: Literal["merge", "continue", "sample", "together"]
-    explanation: str
-    slowness: float
-    """Only to start the slowest first."""
-    merge: Callable[[list[Any], np.ndarray], Fitted] | None = None
-    """One model from several, given each one's share of the rows."""
-    shares_start: bool = False
-    """Blocks can be merged only if each was given the first one's model as `start`."""
-    updates: bool = False
-    """It can take in new rows without seeing the old ones again."""
-    holds_rows: bool = False
-    is_narrow: bool = False
-    """It gives a category a column of effects, not one for each value, so its rows are narrower."""
-    search_space: dict[str, list[Any]] = field(default_factory=dict)
+    takes_sample = False
 
-
-def rows_within(cells: float, most: int = 10**9) -> Callable[[int, int], int]:
-    return lambda width, classes: int(np.clip(cells / (width + classes), 2000, most))
+    def fit_blocks(self, blocks: Blocks) -> tuple[Fitted, dict[str, Any]]:
+        raise NotImplementedError
 
 
 def average(arrays: Sequence[np.ndarray], shares: np.ndarray) -> np.ndarray:

@@ -1,34 +1,34 @@
 """Every algorithm, by the name that a contract uses."""
 
-from mlpipe.algorithms.apriori import APRIORI
-from mlpipe.algorithms.base import Algorithm
-from mlpipe.algorithms.decision_tree import DECISION_TREE
-from mlpipe.algorithms.detectors import ENSEMBLE, GAUSSIAN_MIXTURE, ISOLATION_FOREST
-from mlpipe.algorithms.gradient_boosting import GRADIENT_BOOSTING
-from mlpipe.algorithms.kmeans import KMEANS
-from mlpipe.algorithms.knn import KNN
-from mlpipe.algorithms.linear import LINEAR_REGRESSION, LOGISTIC_REGRESSION
-from mlpipe.algorithms.naive_bayes import NAIVE_BAYES
-from mlpipe.algorithms.neural_network import NEURAL_NETWORK
-from mlpipe.algorithms.policies import BOOSTED_POLICY, LINEAR_POLICY
-from mlpipe.algorithms.random_forest import RANDOM_FOREST
-from mlpipe.algorithms.svm import SVM
+from mlpipe.algorithms.apriori import Apriori
+from mlpipe.algorithms.base import Estimator
+from mlpipe.algorithms.decision_tree import DecisionTree
+from mlpipe.algorithms.detectors import DetectorEnsemble, GaussianMixtures, IsolationForest
+from mlpipe.algorithms.gradient_boosting import GradientBoosting
+from mlpipe.algorithms.kmeans import Clusterer
+from mlpipe.algorithms.knn import NearestNeighbours
+from mlpipe.algorithms.linear import LinearRegression, LogisticRegression
+from mlpipe.algorithms.naive_bayes import BinnedNaiveBayes
+from mlpipe.algorithms.neural_network import NeuralNetwork
+from mlpipe.algorithms.policies import BoostedPolicy, LinearPolicy
+from mlpipe.algorithms.random_forest import RandomForest
+from mlpipe.algorithms.svm import SupportVectorMachine
 
-ALGORITHMS: dict[str, Algorithm] = {
-    "linear_regression": LINEAR_REGRESSION,
-    "logistic_regression": LOGISTIC_REGRESSION,
-    "naive_bayes": NAIVE_BAYES,
-    "decision_tree": DECISION_TREE,
-    "random_forest": RANDOM_FOREST,
-    "gradient_boosting": GRADIENT_BOOSTING,
-    "svm": SVM,
-    "knn": KNN,
-    "neural_network": NEURAL_NETWORK,
-    "kmeans": KMEANS,
-    "apriori": APRIORI,
-    "isolation_forest": ISOLATION_FOREST,
-    "gaussian_mixture": GAUSSIAN_MIXTURE,
-    "ensemble": ENSEMBLE,
-    "linear_policy": LINEAR_POLICY,
-    "boosted_policy": BOOSTED_POLICY,
+ALGORITHMS: dict[str, type[Estimator]] = {
+    "linear_regression": LinearRegression,
+    "logistic_regression": LogisticRegression,
+    "naive_bayes": BinnedNaiveBayes,
+    "decision_tree": DecisionTree,
+    "random_forest": RandomForest,
+    "gradient_boosting": GradientBoosting,
+    "svm": SupportVectorMachine,
+    "knn": NearestNeighbours,
+    "neural_network": NeuralNetwork,
+    "kmeans": Clusterer,
+    "apriori": Apriori,
+    "isolation_forest": IsolationForest,
+    "gaussian_mixture": GaussianMixtures,
+    "ensemble": DetectorEnsemble,
+    "linear_policy": LinearPolicy,
+    "boosted_policy": BoostedPolicy,
 }

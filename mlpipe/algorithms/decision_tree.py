@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import Algorithm, Batch, Lesson, contrast, parameters_of, rows_within
+from mlpipe.algorithms.base import Batch, Estimator, contrast, parameters_of
 from mlpipe.errors import listed
 from mlpipe.features.categories import FOLDS, MISSING
 from mlpipe.features.encoded import Encoded, Term
@@ -99,27 +99,6 @@ def _estimator(classes: int) -> Any:
     return DecisionTreeClassifier() if classes else DecisionTreeRegressor()
 
 
-def fit(lesson: Lesson) -> tuple[Tree, dict[str, Any]]:
-    rows = lesson.rows
-    params = {"min_samples_leaf": max(5, int(len(rows) ** 0.5 / 4)), "max_leaf_nodes": 256} | lesson.params
-    model = _estimator(lesson.classes).set_params(random_state=lesson.seed, **params)
-    grown = model.fit(rows.x.for_trees(), rows.y, rows.weight).tree_
-    values, counts = grown.value[:, 0], grown.n_node_samples
-    if lesson.classes:
-        # One pseudo-row keeps a pure leaf from claiming certainty.
-        values = (values * counts[:, None] + np.maximum(values[0], 1e-9)) / (counts[:, None] + 1)
-    splits = (grown.children_left, grown.children_right, grown.feature, grown.threshold, grown.missing_go_to_left)
-    tree = Tree(*splits, counts, values)
-    if lesson.check is None or "ccp_alpha" in params:
-        return tree, params
-    risk = grown.impurity * grown.weighted_n_node_samples / grown.weighted_n_node_samples[0]
-    pruned = {float(alpha): _pruned(tree, risk, alpha) for alpha in risk[0] * np.geomspace(1e-2, 1e-5, 13)}
-    x = lesson.check.x.for_trees()
-    losses = {alpha: _loss(tree, x, lesson.check) for alpha, tree in pruned.items()}
-    best = min(losses, key=losses.__getitem__)
-    return pruned[best], params | {"ccp_alpha": best}
-
-
 def _pruned(tree: Tree, risk: np.ndarray, alpha: float) -> Tree:
     """What `ccp_alpha` would give, without growing the tree again for each value tried."""
     cost, left = risk + alpha, tree.left.copy()
@@ -138,13 +117,30 @@ def _loss(tree: Tree, x: np.ndarray, check: Batch) -> float:
     return float(losses @ check.weight)
 
 
-DECISION_TREE = Algorithm(
-    fit,
-    parameters=lambda classes: parameters_of(_estimator(classes)),
-    block_rows=rows_within(4e6, most=40_000),
-    is_narrow=True,
-    past_one_block="sample",
-    explanation="a drawn tree and its rules",
-    slowness=1,
-    search_space={"min_samples_leaf": [5, 20, 50, 200], "max_leaf_nodes": [32, 128, 512]},
-)
+class DecisionTree(Estimator):
+    block_cells, block_rows, is_narrow = 4e6, 40_000, True
+    explanation = "a drawn tree and its rules"
+    search_space = {"min_samples_leaf": [5, 20, 50, 200], "max_leaf_nodes": [32, 128, 512]}
+
+    @classmethod
+    def parameter_names(cls, n_classes: int) -> set[str]:
+        return parameters_of(_estimator(n_classes))
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Tree, dict[str, Any]]:
+        params = {"min_samples_leaf": max(5, int(len(rows) ** 0.5 / 4)), "max_leaf_nodes": 256} | self.params
+        model = _estimator(self.n_classes).set_params(random_state=self.random_state, **params)
+        grown = model.fit(rows.x.for_trees(), rows.y, rows.weight).tree_
+        values, counts = grown.value[:, 0], grown.n_node_samples
+        if self.n_classes:
+            # One pseudo-row keeps a pure leaf from claiming certainty.
+            values = (values * counts[:, None] + np.maximum(values[0], 1e-9)) / (counts[:, None] + 1)
+        splits = (grown.children_left, grown.children_right, grown.feature, grown.threshold, grown.missing_go_to_left)
+        tree = Tree(*splits, counts, values)
+        if eval_set is None or "ccp_alpha" in params:
+            return tree, params
+        risk = grown.impurity * grown.weighted_n_node_samples / grown.weighted_n_node_samples[0]
+        pruned = {float(alpha): _pruned(tree, risk, alpha) for alpha in risk[0] * np.geomspace(1e-2, 1e-5, 13)}
+        x = eval_set.x.for_trees()
+        losses = {alpha: _loss(tree, x, eval_set) for alpha, tree in pruned.items()}
+        best = min(losses, key=losses.__getitem__)
+        return pruned[best], params | {"ccp_alpha": best}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from mlpipe.algorithms.base import Algorithm, Fitted, Lesson, rows_within
+from mlpipe.algorithms.base import Batch, Estimator, Fitted
 from mlpipe.algorithms.flat_trees import FlatTrees, flatten
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
@@ -109,37 +109,6 @@ def _unbuilt_depth(rows: np.ndarray) -> np.ndarray:
     return np.where(rows > 2, 2 * (np.log(np.maximum(rows - 1, 1)) + np.euler_gamma - (rows - 1) / rows), rows - 1)
 
 
-def fit_forest(lesson: Lesson) -> tuple[Detector, dict[str, Any]]:
-    from sklearn.tree import ExtraTreeRegressor
-
-    rows, random = _points(lesson.rows.x), np.random.default_rng(lesson.seed)
-    params = {"n_estimators": 200, "max_samples": 256} | lesson.params
-    size = min(params["max_samples"], len(rows))
-    depth, trees = int(np.ceil(np.log2(max(size, 2)))), []
-    for seed in random.integers(2**31, size=params["n_estimators"]):
-        # With one column on offer and a random target, every cut is a random one.
-        tree = ExtraTreeRegressor(max_features=1, max_depth=depth, random_state=seed)
-        trees.append(
-            tree.fit(rows[random.choice(len(rows), size, False)], random.random(size), check_input=False).tree_
-        )
-    lengths = [tree.compute_node_depths() - 1 + _unbuilt_depth(tree.n_node_samples) for tree in trees]
-    forest = IsolationTrees(*flatten(trees), np.concatenate(lengths), depth)
-    return _detector(forest, rows), params
-
-
-def fit_mixture(lesson: Lesson) -> tuple[Ensemble, dict[str, Any]]:
-    """Nothing tells how many components suit, and one fit depends much on its start, so several are averaged."""
-    rows = _points(lesson.rows.x)
-    width = rows.shape[1]
-    params = {"covariance_type": "full" if width <= _MOST_COLUMNS_TO_CORRELATE else "diag", "reg_covar": 0.05}
-    params |= lesson.params
-    if params["covariance_type"] not in ("full", "diag"):
-        raise ValueError("covariance_type must be full or diag")
-    sizes = [1, *(size for size in (2, 4, 8) if 20 * width * size <= len(rows) and "n_components" not in params)]
-    mixtures = [_mixture(rows, {"n_components": size} | params, lesson.seed) for size in sizes]
-    return Ensemble([_detector(mixture, rows) for mixture in mixtures]), params
-
-
 def _mixture(rows: np.ndarray, params: dict[str, Any], seed: int) -> Gaussians:
     from sklearn.mixture import GaussianMixture
 
@@ -149,24 +118,48 @@ def _mixture(rows: np.ndarray, params: dict[str, Any], seed: int) -> Gaussians:
     return Gaussians(np.log(model.weights_[kept]), model.means_[kept], model.precisions_cholesky_[kept])
 
 
-def fit_ensemble(lesson: Lesson) -> tuple[Ensemble, dict[str, Any]]:
-    return Ensemble([fit(replace(lesson, params={}))[0] for fit in (fit_forest, fit_mixture)]), {}
+class IsolationForest(Estimator):
+    block_cells, block_rows, explanation = 6e6, 200_000, "each row's reasons"
+    parameters = {"n_estimators", "max_samples"}
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Detector, dict[str, Any]]:
+        from sklearn.tree import ExtraTreeRegressor
+
+        points, random = _points(rows.x), np.random.default_rng(self.random_state)
+        params = {"n_estimators": 200, "max_samples": 256} | self.params
+        size = min(params["max_samples"], len(points))
+        depth, trees = int(np.ceil(np.log2(max(size, 2)))), []
+        for seed in random.integers(2**31, size=params["n_estimators"]):
+            # With one column on offer and a random target, every cut is a random one.
+            tree = ExtraTreeRegressor(max_features=1, max_depth=depth, random_state=seed)
+            trees.append(
+                tree.fit(points[random.choice(len(points), size, False)], random.random(size), check_input=False).tree_
+            )
+        lengths = [tree.compute_node_depths() - 1 + _unbuilt_depth(tree.n_node_samples) for tree in trees]
+        forest = IsolationTrees(*flatten(trees), np.concatenate(lengths), depth)
+        return _detector(forest, points), params
 
 
-ISOLATION_FOREST = Algorithm(
-    fit_forest,
-    parameters=lambda classes: {"n_estimators", "max_samples"},
-    block_rows=rows_within(6e6, most=200_000),
-    past_one_block="sample",
-    explanation="each row's reasons",
-    slowness=1,
-)
-GAUSSIAN_MIXTURE = Algorithm(
-    fit_mixture,
-    parameters=lambda classes: {"n_components", "covariance_type", "reg_covar"},
-    block_rows=rows_within(1e6, most=50_000),
-    past_one_block="sample",
-    explanation="each row's reasons",
-    slowness=2,
-)
-ENSEMBLE = replace(GAUSSIAN_MIXTURE, fit=fit_ensemble, parameters=lambda classes: set(), slowness=3)
+class GaussianMixtures(Estimator):
+    block_cells, block_rows, priority, explanation = 1e6, 50_000, 2, "each row's reasons"
+    parameters = {"n_components", "covariance_type", "reg_covar"}
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Ensemble, dict[str, Any]]:
+        """Nothing tells how many components suit, and one fit depends much on its start, so several are averaged."""
+        points = _points(rows.x)
+        width = points.shape[1]
+        params = {"covariance_type": "full" if width <= _MOST_COLUMNS_TO_CORRELATE else "diag", "reg_covar": 0.05}
+        params |= self.params
+        if params["covariance_type"] not in ("full", "diag"):
+            raise ValueError("covariance_type must be full or diag")
+        sizes = [1, *(size for size in (2, 4, 8) if 20 * width * size <= len(points) and "n_components" not in params)]
+        mixtures = [_mixture(points, {"n_components": size} | params, self.random_state) for size in sizes]
+        return Ensemble([_detector(mixture, points) for mixture in mixtures]), params
+
+
+class DetectorEnsemble(GaussianMixtures):
+    priority, parameters = 3, set()
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Ensemble, dict[str, Any]]:
+        detectors = (kind(random_state=self.random_state) for kind in (IsolationForest, GaussianMixtures))
+        return Ensemble([detector.fit(rows.x, rows.y).model_ for detector in detectors]), {}

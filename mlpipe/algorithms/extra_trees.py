@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import Lesson
+from mlpipe.algorithms.base import Batch
 from mlpipe.algorithms.flat_trees import FlatTrees, flatten
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
@@ -44,12 +44,12 @@ def log_odds(votes: np.ndarray, floor: float) -> np.ndarray:
     return np.log(votes + floor) - np.log(1 - votes + floor)
 
 
-def stages(lesson: Lesson) -> Iterator[list[Any]]:
+def stages(rows: Batch, seed: int) -> Iterator[list[Any]]:
     """The trees so far, more each time, without end."""
     from sklearn.ensemble import ExtraTreesClassifier
 
-    rows, x = lesson.rows, _filled(lesson.rows.x)
-    model = ExtraTreesClassifier(max_features=0.4, warm_start=True, random_state=lesson.seed)
+    x = _filled(rows.x)
+    model = ExtraTreesClassifier(max_features=0.4, warm_start=True, random_state=seed)
     for trees in count(TREES_A_STAGE, TREES_A_STAGE):
         model.set_params(n_estimators=trees).fit(x, rows.y, rows.weight)
         yield [tree.tree_ for tree in model.estimators_]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import STOPPED_ON, STYLE, Algorithm, Batch, Lesson, mean_loss
+from mlpipe.algorithms.base import Batch, Estimator, STOPPED_ON, STYLE, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -56,29 +56,6 @@ def defaults_for(rows: int, width: int, classes: int, rarest: float = np.inf) ->
     }
 
 
-def fit(lesson: Lesson) -> tuple[Boosted, dict[str, Any]]:
-    rows, check, classes = lesson.rows, lesson.check, lesson.classes
-    x = rows.x.for_trees()
-    asked = lightgbm_trees.main_names(lesson.params)
-    if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
-        asked.setdefault("bagging_freq", 1)
-    if len(x) > lesson.params.get(STOPPED_ON, np.inf):
-        asked |= _for_more_rows(lesson.params, x, classes)
-    rarest = np.bincount(rows.y).min() if classes == 2 else np.inf
-    usual = defaults_for(len(x), x.shape[1], classes, rarest) | asked
-    if check is None or "num_iterations" in asked:
-        return _grown(lesson, x, usual, None)
-    if asked:
-        return _grown(lesson, x, usual, check)
-    styles = _styles(usual)
-    names = [lesson.params[STYLE]] if STYLE in lesson.params else list(styles)[: _styles_to_try(x, classes)]
-    fits = {name: _grown(lesson, x, usual | styles[name], check) for name in names}
-    if len(names) > 1:
-        names.sort(key=lambda name: mean_loss(fits[name][0].margins(check.x), check.y, check.weight, classes))
-    model, params = fits[names[0]]
-    return model, params | {STYLE: names[0], STOPPED_ON: len(x)}
-
-
 def _styles(usual: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Most tables want small trees, some deep ones, and smooth ones random cuts."""
     bolder = {"num_leaves": 2 * usual["num_leaves"], "learning_rate": round(1.3 * usual["learning_rate"], 3)}
@@ -103,36 +80,54 @@ def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict
     return halved | ({"bagging_fraction": 0.8, "bagging_freq": 1} if len(x) <= _ROWS_TO_BAG else {})
 
 
-def _grown(
-    lesson: Lesson, x: np.ndarray, params: dict[str, Any], check: Batch | None
-) -> tuple[Boosted, dict[str, Any]]:
-    rows = lesson.rows
-    center, scale = lesson.target_scale()
-    setup: dict[str, Any] = lightgbm_trees.objective(lesson.classes) | {"seed": lesson.seed} | params
-    rounds, check_rows = setup.pop("num_iterations"), None
-    if check is not None:
-        rarest_share = np.bincount(rows.y).min() / len(x) if lesson.classes == 2 else 1
-        setup["early_stopping_round"] = max(5, int(1.5 / params["learning_rate"]))
-        setup["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest_share)
-        check_rows = (check.x.for_trees(), (check.y - center) / scale, check.weight)
-    trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, check_rows)
-    return Boosted(trees, center, scale), params | {"num_iterations": lightgbm_trees.booster(trees).current_iteration()}
-
-
-GRADIENT_BOOSTING = Algorithm(
-    fit,
-    parameters=lambda classes: lightgbm_trees.parameters(),
-    block_rows=lambda width, classes: int(np.clip(90e6 / (width + 8 * classes), 2000, 1_500_000)),
-    is_narrow=True,
-    past_one_block="sample",
-    explanation="feature importance",
-    slowness=3,
-    search_space={
+class GradientBoosting(Estimator):
+    block_cells, block_rows, is_narrow, priority = 90e6, 1_500_000, True, 3
+    parameters = lightgbm_trees.parameters()
+    search_space = {
         "learning_rate": [0.02, 0.04, 0.08],
         "num_leaves": [4, 8, 16, 32, 64, 128],
         "min_data_in_leaf": [5, 20, 50, 150],
         "feature_fraction": [0.3, 0.5, 0.75, 1.0],
         "lambda_l2": [0.1, 3, 30],
         "extra_trees": [False, False, True],
-    },
-)
+    }
+
+    @classmethod
+    def max_rows(cls, width: int, n_classes: int) -> int:
+        return super().max_rows(width + 7 * n_classes, n_classes)
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Boosted, dict[str, Any]]:
+        classes = self.n_classes
+        x = rows.x.for_trees()
+        asked = lightgbm_trees.main_names(self.params)
+        if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
+            asked.setdefault("bagging_freq", 1)
+        if len(x) > self.params.get(STOPPED_ON, np.inf):
+            asked |= _for_more_rows(self.params, x, classes)
+        rarest = np.bincount(rows.y).min() if classes == 2 else np.inf
+        usual = defaults_for(len(x), x.shape[1], classes, rarest) | asked
+        if eval_set is None or "num_iterations" in asked:
+            return self._grow(rows, x, usual, None)
+        if asked:
+            return self._grow(rows, x, usual, eval_set)
+        styles = _styles(usual)
+        names = [self.params[STYLE]] if STYLE in self.params else list(styles)[: _styles_to_try(x, classes)]
+        fits = {name: self._grow(rows, x, usual | styles[name], eval_set) for name in names}
+        if len(names) > 1:
+            names.sort(key=lambda name: mean_loss(fits[name][0].margins(eval_set.x), eval_set.y, eval_set.weight, classes))
+        model, params = fits[names[0]]
+        return model, params | {STYLE: names[0], STOPPED_ON: len(x)}
+
+    def _grow(
+        self, rows: Batch, x: np.ndarray, params: dict[str, Any], eval_set: Batch | None
+    ) -> tuple[Boosted, dict[str, Any]]:
+        center, scale = self._target_scale(rows.y)
+        setup: dict[str, Any] = lightgbm_trees.objective(self.n_classes) | {"seed": self.random_state} | params
+        rounds, stop_on = setup.pop("num_iterations"), None
+        if eval_set is not None:
+            rarest_share = np.bincount(rows.y).min() / len(x) if self.n_classes == 2 else 1
+            setup["early_stopping_round"] = max(5, int(1.5 / params["learning_rate"]))
+            setup["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest_share)
+            stop_on = (eval_set.x.for_trees(), (eval_set.y - center) / scale, eval_set.weight)
+        trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, stop_on)
+        return Boosted(trees, center, scale), params | {"num_iterations": lightgbm_trees.booster(trees).current_iteration()}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import Algorithm, Spread, rows_within
+from mlpipe.algorithms.base import Blocks, DistributedEstimator
 from mlpipe.errors import InputError
 from mlpipe.features.encoded import Encoded, Term
 from mlpipe.features.numbers import NumberScale
@@ -162,43 +162,36 @@ def _nearest_rows(rows: np.ndarray, centres: np.ndarray) -> list[np.ndarray]:
     return list(rows[np.unique(nearest)])
 
 
-def _blurred(spread: Spread, blocks: list[Any], centres: np.ndarray) -> np.ndarray:
+def _blurred(blocks: Blocks, scaled: list[Any], centres: np.ndarray) -> np.ndarray:
     """The centre of one or two rows would give them away, so each becomes the mean of the few rows nearest to it."""
-    rows = np.array(spread.total("find near rows", _nearest_rows, blocks, centres))
+    rows = np.array(blocks.total("find near rows", _nearest_rows, scaled, centres))
     return np.array([np.mean(_nearest_rows(rows, centre[None]), axis=0) for centre in centres])
 
 
-def fit(spread: Spread) -> tuple[Centres, dict[str, Any]]:
-    blocks, k = spread.each("scale", points, spread.blocks), spread.params["k"]
-    starting = None
-    if not spread.start:
-        tried = [k] if k else list(range(2, spread.params["max_k"] + 1))
-        sample = spread.submit("sample", _without_wild, blocks[0])
-        found = [spread.submit("try k", _try, sample, own, spread.seed) for own in tried]
-        starting = spread.submit("start k-means", _first_centres, sample, spread.seed, *found)
-    # These take seconds to import, which pass while the workers try each k.
-    import dask.array as da
-    from dask_ml.cluster import KMeans
+class Clusterer(DistributedEstimator):
+    block_cells, block_rows, explanation = 10e6, 250_000, "each cluster in words"
 
-    start: Centres = starting.result() if starting else spread.start
-    k, width = start.centres.shape
-    with spread.client.as_current():
-        shapes = zip(blocks, spread.sizes, strict=True)
-        rows = da.concatenate([da.from_delayed(block, (size, width), np.float64) for block, size in shapes])
-        centres = KMeans(k, init=start.centres).fit(rows).cluster_centers_
-    sizes, inertias = spread.total("measure clusters", _sizes_and_inertias, blocks, centres)
-    if (is_tiny := sizes < _FEWEST_ROWS_TO_DESCRIBE).any():
-        centres = centres.copy()
-        centres[is_tiny] = _blurred(spread, blocks, centres[is_tiny])
-        sizes, inertias = spread.total("measure clusters again", _sizes_and_inertias, blocks, centres)
-    return replace(start, centres=centres, sizes=sizes, inertia=float(inertias.sum())), {"k": k}
+    def fit_blocks(self, blocks: Blocks) -> tuple[Centres, dict[str, Any]]:
+        scaled, k = blocks.each("scale", points, blocks.futures), self.params["k"]
+        starting = None
+        if not self.init:
+            tried = [k] if k else list(range(2, self.params["max_k"] + 1))
+            sample = blocks.submit("sample", _without_wild, scaled[0])
+            found = [blocks.submit("try k", _try, sample, own, self.random_state) for own in tried]
+            starting = blocks.submit("start k-means", _first_centres, sample, self.random_state, *found)
+        # These take seconds to import, which pass while the workers try each k.
+        import dask.array as da
+        from dask_ml.cluster import KMeans
 
-
-KMEANS = Algorithm(
-    fit,
-    parameters=lambda classes: set(),
-    block_rows=rows_within(10e6, most=250_000),
-    past_one_block="together",
-    explanation="each cluster in words",
-    slowness=1,
-)
+        start: Centres = starting.result() if starting else self.init
+        k, width = start.centres.shape
+        with blocks.client.as_current():
+            shapes = zip(scaled, blocks.sizes, strict=True)
+            rows = da.concatenate([da.from_delayed(block, (size, width), np.float64) for block, size in shapes])
+            centres = KMeans(k, init=start.centres).fit(rows).cluster_centers_
+        sizes, inertias = blocks.total("measure clusters", _sizes_and_inertias, scaled, centres)
+        if (is_tiny := sizes < _FEWEST_ROWS_TO_DESCRIBE).any():
+            centres = centres.copy()
+            centres[is_tiny] = _blurred(blocks, scaled, centres[is_tiny])
+            sizes, inertias = blocks.total("measure clusters again", _sizes_and_inertias, scaled, centres)
+        return replace(start, centres=centres, sizes=sizes, inertia=float(inertias.sum())), {"k": k}

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import Algorithm, Lesson, contrast, rows_within
+from mlpipe.algorithms.base import Batch, IncrementalEstimator, contrast
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
 _ROWS_A_CELL = 250
 _ROWS_AT_ONCE = 20_000
+_CELLS_A_SEARCH = 100_000
+"""faiss multiplies matrices for larger searches. That rounds differently, and would reorder near ties."""
 
 
 def _faiss() -> Any:
-    import faiss
+    import faiss  # Slow to import, and most models do not need it.
 
-    # Its matrix path rounds differently for a batch than for one row, which would reorder near ties.
-    faiss.cvar.distance_compute_blas_threshold = 2**31 - 1
     return faiss
 
 
@@ -46,7 +46,10 @@ class Neighbours:
 
     def nearest(self, x: Encoded, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Squared distances and places of training rows; the place is -1 where too few are near."""
-        return self.index.search(np.ascontiguousarray(x.for_distances()), count)
+        rows = np.ascontiguousarray(x.for_distances())
+        step = max(1, _CELLS_A_SEARCH // rows.shape[1])
+        found = [self.index.search(rows[start : start + step], count) for start in range(0, len(rows), step)]
+        return np.vstack([squares for squares, _ in found]), np.vstack([places for _, places in found])
 
     def margins(self, x: Encoded) -> np.ndarray:
         means = np.vstack([self._means(x[start : start + _ROWS_AT_ONCE]) for start in range(0, len(x), _ROWS_AT_ONCE)])
@@ -83,38 +86,31 @@ def _new_index(x: np.ndarray, probes: int, seed: int) -> Any:
     return index
 
 
-def fit(lesson: Lesson) -> tuple[Neighbours, dict[str, Any]]:
-    rows, start = lesson.rows, lesson.start
-    x = np.ascontiguousarray(rows.x.for_distances())
-    # Uneven weights leave fewer rows that count, so more neighbours are needed.
-    unevenness = np.mean(rows.weight**2) / np.mean(rows.weight) ** 2
-    count = int(np.clip((len(x) * unevenness) ** 0.5 / (2 if lesson.classes == 2 else 4), 5, 75))
-    params: dict[str, Any] = {"n_neighbors": count, "weights": "distance", "nprobe": 4} | lesson.params
-    if params["weights"] not in ("distance", "uniform"):
-        raise ValueError("weights must be distance or uniform")
-    index = _faiss().deserialize_index(start.index_bytes) if start else _new_index(x, params["nprobe"], lesson.seed)
-    index.add(x)
-    held = [rows.x.numbers, rows.x.codes, rows.y, rows.weight.astype(np.float32)]
-    if start:
-        earlier = [start.numbers, start.codes, start.targets, start.row_weights]
-        held = [np.concatenate(pair) for pair in zip(earlier, held, strict=True)]
-    numbers, codes, targets, weights = held
-    sums = np.bincount(targets, weights, lesson.classes) if lesson.classes else np.array([weights @ targets])
-    count = start.count if start else min(params["n_neighbors"], len(targets))
-    prior, by_distance = sums / weights.sum(), params["weights"] == "distance"
-    index_bytes = _faiss().serialize_index(index)
-    return Neighbours(index_bytes, numbers, codes, targets, weights, prior, count, by_distance), params
+class NearestNeighbours(IncrementalEstimator):
+    block_cells, block_rows, is_narrow = 6e6, 60_000, True
+    takes_sample = holds_rows = True
+    explanation = "each row's neighbours"
+    parameters = {"n_neighbors", "weights", "nprobe"}
+    search_space = {"n_neighbors": [5, 10, 20, 40, 80, 160]}
 
-
-KNN = Algorithm(
-    fit,
-    parameters=lambda classes: {"n_neighbors", "weights", "nprobe"},
-    block_rows=rows_within(6e6, most=60_000),
-    is_narrow=True,
-    past_one_block="sample",
-    updates=True,
-    holds_rows=True,
-    explanation="each row's neighbours",
-    slowness=1,
-    search_space={"n_neighbors": [5, 10, 20, 40, 80, 160]},
-)
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Neighbours, dict[str, Any]]:
+        start = self.init
+        x = np.ascontiguousarray(rows.x.for_distances())
+        # Uneven weights leave fewer rows that count, so more neighbours are needed.
+        unevenness = np.mean(rows.weight**2) / np.mean(rows.weight) ** 2
+        count = int(np.clip((len(x) * unevenness) ** 0.5 / (2 if self.n_classes == 2 else 4), 5, 75))
+        params: dict[str, Any] = {"n_neighbors": count, "weights": "distance", "nprobe": 4} | self.params
+        if params["weights"] not in ("distance", "uniform"):
+            raise ValueError("weights must be distance or uniform")
+        index = _faiss().deserialize_index(start.index_bytes) if start else _new_index(x, params["nprobe"], self.random_state)
+        index.add(x)
+        held = [rows.x.numbers, rows.x.codes, rows.y, rows.weight.astype(np.float32)]
+        if start:
+            earlier = [start.numbers, start.codes, start.targets, start.row_weights]
+            held = [np.concatenate(pair) for pair in zip(earlier, held, strict=True)]
+        numbers, codes, targets, weights = held
+        sums = np.bincount(targets, weights, self.n_classes) if self.n_classes else np.array([weights @ targets])
+        count = start.count if start else min(params["n_neighbors"], len(targets))
+        prior, by_distance = sums / weights.sum(), params["weights"] == "distance"
+        index_bytes = _faiss().serialize_index(index)
+        return Neighbours(index_bytes, numbers, codes, targets, weights, prior, count, by_distance), params

@@ -46,11 +46,6 @@ def grow(
     return lightgbm.train(params, rows, rounds, valid_sets=checks).model_to_string()
 
 
-def lean(text: str) -> str:
-    """Without the statistics that scoring does not need, which are half of it."""
-    return re.sub(r"\n(tree_sizes|split_gain|leaf_(weight|count)|internal_\w+)=.*", "", text)
-
-
 @lru_cache(maxsize=256)
 def booster(text: str) -> Any:
     import lightgbm

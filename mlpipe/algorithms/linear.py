@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlpipe.algorithms.base import Algorithm, Batch, Lesson, average, parameters_of, rows_within
+from mlpipe.algorithms.base import Batch, MergingEstimator, average, parameters_of
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.numbers import NumberScale
 from mlpipe.stored import stored
@@ -57,9 +57,9 @@ class Linear:
 
 
 def _estimator(classes: int) -> Any:
-    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn import linear_model
 
-    return LogisticRegression() if classes else Ridge()
+    return linear_model.LogisticRegression() if classes else linear_model.Ridge()
 
 
 def _defaults(x: Encoded, width: int, classes: int) -> dict[str, Any]:
@@ -79,25 +79,6 @@ def _needed_by(asked: dict[str, Any]) -> dict[str, Any]:
     return {"tol": 1e-9} if asked.get("C") == np.inf or asked.get("penalty", "l2") is None else {}
 
 
-def fit(lesson: Lesson) -> tuple[Linear, dict[str, Any]]:
-    rows, x = lesson.rows, lesson.rows.x.without_summaries()
-    blocks = [x.for_linear().astype(np.float64)]
-    defaults = _defaults(x, blocks[0].shape[1], lesson.classes)
-    stretch = (_C_FOR_WORDS / defaults["C"]) ** 0.5 if lesson.classes else 1.0
-    blocks += [words * stretch for words in x.words]
-    matrix = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr") if x.words else blocks[0]
-    params = defaults | _needed_by(lesson.params) | lesson.params
-    model = _estimator(lesson.classes).set_params(random_state=lesson.seed, **params)
-    is_usual = params.get("solver") == "newton-cholesky" and not lesson.params
-    with warnings.catch_warnings():
-        if is_usual and _start_near_the_answer(model, matrix, rows):
-            warnings.simplefilter("ignore")  # It is stopped early on purpose.
-        model.fit(matrix, rows.y, sample_weight=rows.weight)
-    weights, *of_words = np.split(np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]]))
-    word_weights = [np.ascontiguousarray(own * stretch) for own in of_words]
-    return Linear(weights, np.atleast_1d(model.intercept_), lesson.classes > 0, word_weights), params
-
-
 def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
     """From the fit of a tenth of many rows, two Newton steps on all of them do what six would from zero."""
     few = slice(len(rows) // 10)
@@ -106,25 +87,39 @@ def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
     return model.warm_start
 
 
-def merge(models: list[Linear], shares: np.ndarray) -> Linear:
-    weights, intercepts = average([m.weights for m in models], shares), average([m.intercepts for m in models], shares)
-    word_weights = [average(own, shares) for own in zip(*(m.word_weights for m in models), strict=True)]
-    return Linear(weights, intercepts, models[0].gives_log_odds, word_weights)
+class LinearRegression(MergingEstimator):
+    priority, explanation = 0.3, "coefficients"
+    search_space = {"alpha": [0.1, 1, 10, 100, 1000]}
+
+    @classmethod
+    def parameter_names(cls, n_classes: int) -> set[str]:
+        return parameters_of(_estimator(n_classes)) - _MEANINGLESS
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Linear, dict[str, Any]]:
+        x = rows.x.without_summaries()
+        blocks = [x.for_linear().astype(np.float64)]
+        defaults = _defaults(x, blocks[0].shape[1], self.n_classes)
+        stretch = (_C_FOR_WORDS / defaults["C"]) ** 0.5 if self.n_classes else 1.0
+        blocks += [words * stretch for words in x.words]
+        matrix = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr") if x.words else blocks[0]
+        params = defaults | _needed_by(self.params) | self.params
+        model = _estimator(self.n_classes).set_params(random_state=self.random_state, **params)
+        is_usual = params.get("solver") == "newton-cholesky" and not self.params
+        with warnings.catch_warnings():
+            if is_usual and _start_near_the_answer(model, matrix, rows):
+                warnings.simplefilter("ignore")  # It is stopped early on purpose.
+            model.fit(matrix, rows.y, sample_weight=rows.weight)
+        weights, *of_words = np.split(np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]]))
+        word_weights = [np.ascontiguousarray(own * stretch) for own in of_words]
+        return Linear(weights, np.atleast_1d(model.intercept_), self.n_classes > 0, word_weights), params
+
+    @staticmethod
+    def merge(models: list[Linear], shares: np.ndarray) -> Linear:
+        weights, intercepts = average([m.weights for m in models], shares), average([m.intercepts for m in models], shares)
+        word_weights = [average(own, shares) for own in zip(*(m.word_weights for m in models), strict=True)]
+        return Linear(weights, intercepts, models[0].gives_log_odds, word_weights)
 
 
-def _linear(explanation: str, search_space: dict[str, list[Any]]) -> Algorithm:
-    return Algorithm(
-        fit,
-        parameters=lambda classes: parameters_of(_estimator(classes)) - _MEANINGLESS,
-        block_rows=rows_within(24e6),
-        past_one_block="merge",
-        merge=merge,
-        updates=True,
-        explanation=explanation,
-        slowness=0.3,
-        search_space=search_space,
-    )
-
-
-LINEAR_REGRESSION = _linear("coefficients", {"alpha": [0.1, 1, 10, 100, 1000]})
-LOGISTIC_REGRESSION = _linear("coefficients and odds ratios", {"C": [0.003, 0.01, 0.03, 0.1, 0.3, 3, 10]})
+class LogisticRegression(LinearRegression):
+    explanation = "coefficients and odds ratios"
+    search_space = {"C": [0.003, 0.01, 0.03, 0.1, 0.3, 3, 10]}

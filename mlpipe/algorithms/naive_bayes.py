@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlpipe.algorithms.base import Algorithm, Lesson, contrast, rows_within
+from mlpipe.algorithms.base import Batch, MergingEstimator, contrast
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.numbers import NumberScale
 from mlpipe.features.parts import label_of
@@ -78,35 +78,26 @@ def _condition(source: Any, code: int) -> str:
     return low + name + high
 
 
-def fit(lesson: Lesson) -> tuple[NaiveBayes, dict[str, Any]]:
-    rows, params = lesson.rows, {"alpha": 2.0} | lesson.params
-    if not params["alpha"] > 0:
-        raise ValueError("alpha must be above 0")
-    x, classes = rows.x.without_summaries(), lesson.classes
-    sizes = [len(scale.edges) + 2 for scale in x.scales] + [levels.size for levels in x.categories]
-    counts = [
-        np.bincount(codes * classes + rows.y, rows.weight, size * classes).reshape(size, classes)
-        for codes, size in zip(x.binned(), sizes, strict=True)
-    ]
-    word_counts = [has.T @ (np.eye(classes)[rows.y] * rows.weight[:, None]) for has in _has_words(x)]
-    return NaiveBayes(np.bincount(rows.y, rows.weight, classes), counts, params["alpha"], word_counts), params
+class BinnedNaiveBayes(MergingEstimator):
+    is_narrow, priority, explanation = True, 0.2, "strongest evidence"
+    parameters = {"alpha"}
+    search_space = {"alpha": [0.5, 1, 5, 20]}
 
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[NaiveBayes, dict[str, Any]]:
+        params = {"alpha": 2.0} | self.params
+        if not params["alpha"] > 0:
+            raise ValueError("alpha must be above 0")
+        x, classes = rows.x.without_summaries(), self.n_classes
+        sizes = [len(scale.edges) + 2 for scale in x.scales] + [levels.size for levels in x.categories]
+        counts = [
+            np.bincount(codes * classes + rows.y, rows.weight, size * classes).reshape(size, classes)
+            for codes, size in zip(x.binned(), sizes, strict=True)
+        ]
+        word_counts = [has.T @ (np.eye(classes)[rows.y] * rows.weight[:, None]) for has in _has_words(x)]
+        return NaiveBayes(np.bincount(rows.y, rows.weight, classes), counts, params["alpha"], word_counts), params
 
-def merge(models: list[NaiveBayes], shares: np.ndarray) -> NaiveBayes:
-    counts = [np.sum(tables, axis=0) for tables in zip(*(model.counts for model in models), strict=True)]
-    word_counts = [np.sum(tables, axis=0) for tables in zip(*(model.word_counts for model in models), strict=True)]
-    return NaiveBayes(np.sum([model.class_rows for model in models], axis=0), counts, models[0].alpha, word_counts)
-
-
-NAIVE_BAYES = Algorithm(
-    fit,
-    parameters=lambda classes: {"alpha"},
-    block_rows=rows_within(24e6),
-    is_narrow=True,
-    past_one_block="merge",
-    merge=merge,
-    updates=True,
-    explanation="strongest evidence",
-    slowness=0.2,
-    search_space={"alpha": [0.5, 1, 5, 20]},
-)
+    @staticmethod
+    def merge(models: list[NaiveBayes], shares: np.ndarray) -> NaiveBayes:
+        counts = [np.sum(tables, axis=0) for tables in zip(*(model.counts for model in models), strict=True)]
+        word_counts = [np.sum(tables, axis=0) for tables in zip(*(model.word_counts for model in models), strict=True)]
+        return NaiveBayes(np.sum([model.class_rows for model in models], axis=0), counts, models[0].alpha, word_counts)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import Algorithm, Batch, Lesson, rows_within
+from mlpipe.algorithms.base import Batch, Estimator
 from mlpipe.algorithms.gradient_boosting import defaults_for
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
@@ -51,10 +51,9 @@ def _with_action(rows: np.ndarray, actions: np.ndarray | int) -> np.ndarray:
     return np.column_stack([np.broadcast_to(np.float32(actions), len(rows)), rows])
 
 
-def _frame(lesson: Lesson) -> tuple[float, float, np.ndarray]:
+def _reward_scale(y: np.ndarray, actions: int) -> tuple[float, float, np.ndarray]:
     """The rewards' centre and scale, and which actions are known."""
-    y = lesson.rows.y
-    counts = np.bincount(y[:, ACTION].astype(int), minlength=lesson.params["actions"])
+    counts = np.bincount(y[:, ACTION].astype(int), minlength=actions)
     return (
         float(y[:, REWARD].mean()),
         float(y[:, REWARD].std()) or 1.0,
@@ -66,50 +65,39 @@ def _ridge(rows: np.ndarray, y: np.ndarray, alpha: float) -> np.ndarray:
     return np.linalg.solve(rows.T @ rows + alpha * np.eye(rows.shape[1]), rows.T @ y)
 
 
-def fit_linear(lesson: Lesson) -> tuple[RewardModel, dict[str, Any]]:
-    """One line for all actions, and for each action a correction that is shrunk towards none."""
-    center, scale, is_known = _frame(lesson)
-    y, params = lesson.rows.y, {"alpha": 10.0} | lesson.params
-    rows = np.column_stack([lesson.rows.x.for_linear(tamed=True), np.ones(len(y))])
-    shared = _ridge(rows, (y[:, REWARD] - center) / scale, params["alpha"])
-    left = (y[:, REWARD] - center) / scale - rows @ shared
-    taken = (y[:, ACTION] == action for action in range(len(is_known)))
-    weights = np.column_stack([shared + _ridge(rows[own], left[own], params["alpha"]) for own in taken])
-    return RewardModel(weights, center, scale, is_known), params
+class LinearPolicy(Estimator):
+    priority, parameters = 0.3, {"alpha"}
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[RewardModel, dict[str, Any]]:
+        """One line for all actions, and for each action a correction that is shrunk towards none."""
+        center, scale, is_known = _reward_scale(rows.y, self.params["actions"])
+        y, params = rows.y, {"alpha": 10.0} | self.params
+        x = np.column_stack([rows.x.for_linear(tamed=True), np.ones(len(y))])
+        shared = _ridge(x, (y[:, REWARD] - center) / scale, params["alpha"])
+        left = (y[:, REWARD] - center) / scale - x @ shared
+        taken = (y[:, ACTION] == action for action in range(len(is_known)))
+        weights = np.column_stack([shared + _ridge(x[own], left[own], params["alpha"]) for own in taken])
+        return RewardModel(weights, center, scale, is_known), params
 
 
-def fit_boosted(lesson: Lesson) -> tuple[RewardModel, dict[str, Any]]:
-    center, scale, is_known = _frame(lesson)
+class BoostedPolicy(Estimator):
+    block_cells, block_rows, priority = 40e6, 1_000_000, 3
+    parameters = lightgbm_trees.parameters()
 
-    def matrices(batch: Batch) -> lightgbm_trees.Check:
-        rows = _with_action(batch.x.for_linear(tamed=True), batch.y[:, ACTION])
-        return rows, (batch.y[:, REWARD] - center) / scale, None
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[RewardModel, dict[str, Any]]:
+        center, scale, is_known = _reward_scale(rows.y, self.params["actions"])
 
-    rows, y, _ = matrices(lesson.rows)
-    asked = lightgbm_trees.main_names(lesson.params)
-    # Every tree must be able to split on the action.
-    params = defaults_for(len(rows), rows.shape[1], 0) | {"feature_fraction": 1.0} | asked
-    setup: dict[str, Any] = params | {"objective": "regression", "seed": lesson.seed, "categorical_column": "0"}
-    check = matrices(lesson.check) if lesson.check and "num_iterations" not in asked else None
-    rounds = setup.pop("num_iterations")
-    trees = lightgbm_trees.grow(rows, y, None, setup | ({"early_stopping_round": 30} if check else {}), rounds, check)
-    settled = {"actions": len(is_known), "num_iterations": lightgbm_trees.booster(trees).current_iteration()}
-    return RewardModel(trees, center, scale, is_known), params | settled
+        def matrices(batch: Batch) -> lightgbm_trees.Check:
+            x = _with_action(batch.x.for_linear(tamed=True), batch.y[:, ACTION])
+            return x, (batch.y[:, REWARD] - center) / scale, None
 
-
-LINEAR_POLICY = Algorithm(
-    fit_linear,
-    parameters=lambda classes: {"alpha"},
-    block_rows=rows_within(24e6),
-    past_one_block="sample",
-    explanation="feature importance",
-    slowness=0.3,
-)
-BOOSTED_POLICY = Algorithm(
-    fit_boosted,
-    parameters=lambda classes: lightgbm_trees.parameters(),
-    block_rows=rows_within(40e6, most=1_000_000),
-    past_one_block="sample",
-    explanation="feature importance",
-    slowness=3,
-)
+        x, y, _ = matrices(rows)
+        asked = lightgbm_trees.main_names(self.params)
+        # Every tree must be able to split on the action.
+        params = defaults_for(len(x), x.shape[1], 0) | {"feature_fraction": 1.0} | asked
+        setup: dict[str, Any] = params | {"objective": "regression", "seed": self.random_state, "categorical_column": "0"}
+        check = matrices(eval_set) if eval_set and "num_iterations" not in asked else None
+        rounds = setup.pop("num_iterations")
+        trees = lightgbm_trees.grow(x, y, None, setup | ({"early_stopping_round": 30} if check else {}), rounds, check)
+        settled = {"actions": len(is_known), "num_iterations": lightgbm_trees.booster(trees).current_iteration()}
+        return RewardModel(trees, center, scale, is_known), params | settled

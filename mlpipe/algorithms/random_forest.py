@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from mlpipe.algorithms import extra_trees, lightgbm_trees
-from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Fitted, Lesson, one_hot, rows_within
+from mlpipe.algorithms.base import Batch, Fitted, MergingEstimator, STYLE, one_hot
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -60,24 +60,6 @@ def _defaults(rows: int, width: int, classes: int, blocks: int) -> dict[str, Any
     }
 
 
-def fit(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
-    """Fully grown trees are tried on small tables. Not for a number: a leaf would hold one person's amount."""
-    stages = extra_trees.stages(lesson)
-    if lesson.params.get(STYLE) == _FULLY_GROWN and lesson.blocks == 1:
-        return _fully_grown(next(stages), stages)
-    limited, rows = _limited(lesson), len(lesson.rows)
-    cells = rows * len(lesson.rows.x.sources) * (lesson.classes - 1)
-    is_small = lesson.blocks == 1 and rows in _ROWS_TO_GROW_FULLY and cells <= _CELLS_TO_GROW_FULLY
-    if not (lesson.classes and is_small and lesson.check) or lesson.params:
-        return limited
-    check, few = lesson.check[:_ROWS_TO_COMPARE_ON], next(stages)
-    to_beat = _squared_error(limited[0], check)
-    # One fully grown tree has twice the error of endlessly many, and n trees have 1 + 1/n times it.
-    if _squared_error(extra_trees.forest_of(few), check) / (1 + 1 / len(few)) >= to_beat:
-        return limited
-    return _fully_grown(few, stages)
-
-
 def _fully_grown(trees: list[Any], stages: Iterator[list[Any]]) -> tuple[Fitted, dict[str, Any]]:
     bytes_a_node = 12 + 4 * trees[0].max_n_classes
     while len(trees) < _MOST_TREES and bytes_a_node * sum(tree.node_count for tree in trees) < _MOST_BYTES:
@@ -90,36 +72,43 @@ def _squared_error(model: Fitted, check: Batch) -> float:
     return float(check.weight @ ((chances - one_hot(check.y, chances.shape[1])) ** 2).sum(axis=1))
 
 
-def _limited(lesson: Lesson) -> tuple[Fitted, dict[str, Any]]:
-    rows = lesson.rows
-    x = rows.x.for_trees()
-    params = _defaults(len(x), x.shape[1], lesson.classes, lesson.blocks) | lightgbm_trees.main_names(lesson.params)
-    # Squared error on a 0/1 target is the Gini criterion, and makes each leaf its class's share.
-    setup: dict[str, Any] = {"boosting": "rf", "objective": "regression", "seed": lesson.seed} | params
-    rounds = max(_FEWEST_TREES_A_BLOCK, -(-setup.pop("num_iterations") // lesson.blocks))
-    center, scale = lesson.target_scale()
-    classes = [1] if lesson.classes == 2 else range(lesson.classes)
-    targets = [(rows.y == place).astype(float) for place in classes] or [(rows.y - center) / scale]
-    grove = [lightgbm_trees.lean(lightgbm_trees.grow(x, target, rows.weight, setup, rounds)) for target in targets]
-    floor = 0.02 * max(min(target.mean() for target in targets), 1e-4) if lesson.classes else 0.0
-    return Forest([grove], np.ones(1), np.array([[center, scale]]), floor), params | {STYLE: "limited"}
+class RandomForest(MergingEstimator):
+    block_rows, is_narrow, priority = 300_000, True, 2
+    parameters = lightgbm_trees.parameters()
+    search_space = {"min_data_in_leaf": [1, 3, 10, 30], "feature_fraction_bynode": [0.2, 0.4, 0.7]}
 
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Fitted, dict[str, Any]]:
+        """Fully grown trees are tried on small tables. Not for a number: a leaf would hold one person's amount."""
+        stages = extra_trees.stages(rows, self.random_state)
+        if self.params.get(STYLE) == _FULLY_GROWN and self.n_blocks == 1:
+            return _fully_grown(next(stages), stages)
+        limited = self._limited(rows)
+        cells = len(rows) * len(rows.x.sources) * (self.n_classes - 1)
+        is_small = self.n_blocks == 1 and len(rows) in _ROWS_TO_GROW_FULLY and cells <= _CELLS_TO_GROW_FULLY
+        if not (self.n_classes and is_small and eval_set) or self.params:
+            return limited
+        check, few = eval_set[:_ROWS_TO_COMPARE_ON], next(stages)
+        to_beat = _squared_error(limited[0], check)
+        # One fully grown tree has twice the error of endlessly many, and n trees have 1 + 1/n times it.
+        if _squared_error(extra_trees.forest_of(few), check) / (1 + 1 / len(few)) >= to_beat:
+            return limited
+        return _fully_grown(few, stages)
 
-def merge(models: list[Forest], shares: np.ndarray) -> Forest:
-    groves = [grove for model in models for grove in model.groves]
-    weights = np.concatenate([model.shares * share for model, share in zip(models, shares, strict=True)])
-    return Forest(groves, weights, np.vstack([model.offsets for model in models]), models[0].floor)
+    def _limited(self, rows: Batch) -> tuple[Fitted, dict[str, Any]]:
+        x = rows.x.for_trees()
+        params = _defaults(len(x), x.shape[1], self.n_classes, self.n_blocks) | lightgbm_trees.main_names(self.params)
+        # Squared error on a 0/1 target is the Gini criterion, and makes each leaf its class's share.
+        setup: dict[str, Any] = {"boosting": "rf", "objective": "regression", "seed": self.random_state} | params
+        rounds = max(_FEWEST_TREES_A_BLOCK, -(-setup.pop("num_iterations") // self.n_blocks))
+        center, scale = self._target_scale(rows.y)
+        classes = [1] if self.n_classes == 2 else range(self.n_classes)
+        targets = [(rows.y == place).astype(float) for place in classes] or [(rows.y - center) / scale]
+        grove = [lightgbm_trees.grow(x, target, rows.weight, setup, rounds) for target in targets]
+        floor = 0.02 * max(min(target.mean() for target in targets), 1e-4) if self.n_classes else 0.0
+        return Forest([grove], np.ones(1), np.array([[center, scale]]), floor), params | {STYLE: "limited"}
 
-
-RANDOM_FOREST = Algorithm(
-    fit,
-    parameters=lambda classes: lightgbm_trees.parameters(),
-    block_rows=rows_within(24e6, most=300_000),
-    is_narrow=True,
-    past_one_block="merge",
-    merge=merge,
-    updates=True,
-    explanation="feature importance",
-    slowness=2,
-    search_space={"min_data_in_leaf": [1, 3, 10, 30], "feature_fraction_bynode": [0.2, 0.4, 0.7]},
-)
+    @staticmethod
+    def merge(models: list[Forest], shares: np.ndarray) -> Forest:
+        groves = [grove for model in models for grove in model.groves]
+        weights = np.concatenate([model.shares * share for model, share in zip(models, shares, strict=True)])
+        return Forest(groves, weights, np.vstack([model.offsets for model in models]), models[0].floor)

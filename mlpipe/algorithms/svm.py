@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import STYLE, Algorithm, Batch, Lesson, average, mean_loss, one_hot, rows_within
+from mlpipe.algorithms.base import Batch, MergingEstimator, STYLE, average, mean_loss, one_hot
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -74,16 +74,6 @@ def _features(x: np.ndarray, landmarks: np.ndarray, gamma: float) -> tuple[np.nd
     return features, lower.T
 
 
-def fit(lesson: Lesson) -> tuple[KernelMachine, dict[str, Any]]:
-    rows, check = lesson.rows, lesson.check
-    has_choice = len(rows) * lesson.blocks in _ROWS_FOR_FINE and lesson.classes <= 10
-    if not (has_choice and check) or lesson.params or lesson.start:
-        return _fit(lesson, lesson.params.get(STYLE, "smooth"))
-    trial = replace(lesson, rows=rows[:_ROWS_A_TRIAL], blocks=1, params={"max_iter": 4})
-    smooth, fine = (_loss(_fit(trial, style)[0], check[:5000], lesson.classes) for style in _STYLES)
-    return _fit(lesson, "fine" if fine < (1 - _GAIN_FOR_FINE) * smooth else "smooth")
-
-
 def _loss(model: KernelMachine, check: Batch, classes: int) -> float:
     margins = model.margins(check.x)
     if not classes:
@@ -92,53 +82,51 @@ def _loss(model: KernelMachine, check: Batch, classes: int) -> float:
     return float(check.weight @ (np.maximum(1 - signs * margins, 0) ** 2).sum(axis=1))
 
 
-def _fit(lesson: Lesson, style: str) -> tuple[KernelMachine, dict[str, Any]]:
-    from sklearn.linear_model import SGDClassifier, SGDRegressor
+class SupportVectorMachine(MergingEstimator):
+    block_rows, is_narrow, shares_init = 140_000, True, True
+    parameters = {"C", "gamma", "n_components", "max_iter", "epsilon"}
+    search_space = {"C": [0.1, 0.3, 1, 10, 30], "n_components": [300, 600]}
 
-    rows, start, (sharpness, count) = lesson.rows, lesson.start, _STYLES[style]
-    x = rows.x.for_distances()
-    gamma = sharpness / (float(x[:20_000].var(axis=0).sum()) or 1.0)
-    passes = int(np.clip(1.2e8 / count / len(x) / lesson.blocks / max(1, lesson.classes / 3), 2, 50))
-    params: dict[str, Any] = {"C": 3.0, "gamma": gamma, "n_components": count, "max_iter": passes, "epsilon": 0.1}
-    params |= {STYLE: style} | lesson.params
-    landmarks = start.landmarks if start else _landmarks(x, params["n_components"], lesson.seed)
-    gamma = start.gamma if start else float(params["gamma"])
-    features, whitening = _features(x, landmarks, gamma)
-    mean = features.mean(axis=0, dtype=np.float64)
-    features -= mean.astype(np.float32)
-    solver = (SGDClassifier if lesson.classes else SGDRegressor)(
-        loss="squared_hinge" if lesson.classes else "squared_epsilon_insensitive",
-        epsilon=params["epsilon"],
-        alpha=1 / (params["C"] * len(x) * lesson.blocks),
-        learning_rate="constant",
-        eta0=min(0.2, 0.45 / rows.weight.max()),  # a longer step on the heaviest row would overshoot
-        average=True,
-        max_iter=params["max_iter"],
-        tol=None,
-        random_state=lesson.seed,
-    )
-    center, scale = lesson.target_scale()
-    solver.fit(features, (rows.y - center) / scale, sample_weight=rows.weight)
-    weights = np.atleast_2d(solver.coef_).T.astype(np.float64) * scale
-    intercepts = solver.intercept_.astype(np.float64) * scale + center - mean @ weights
-    return KernelMachine(landmarks, gamma, whitening @ weights, intercepts), params
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[KernelMachine, dict[str, Any]]:
+        has_choice = len(rows) * self.n_blocks in _ROWS_FOR_FINE and self.n_classes <= 10
+        if not (has_choice and eval_set) or self.params or self.init:
+            return self._fit_style(rows, self.params.get(STYLE, "smooth"))
+        trial = replace(self, n_blocks=1, params={"max_iter": 4})
+        smooth, fine = (_loss(trial._fit_style(rows[:_ROWS_A_TRIAL], style)[0], eval_set[:5000], self.n_classes) for style in _STYLES)
+        return self._fit_style(rows, "fine" if fine < (1 - _GAIN_FOR_FINE) * smooth else "smooth")
 
+    def _fit_style(self, rows: Batch, style: str) -> tuple[KernelMachine, dict[str, Any]]:
+        from sklearn.linear_model import SGDClassifier, SGDRegressor
 
-def merge(models: list[KernelMachine], shares: np.ndarray) -> KernelMachine:
-    weights, intercepts = average([m.weights for m in models], shares), average([m.intercepts for m in models], shares)
-    return replace(models[0], weights=weights, intercepts=intercepts)
+        start, (sharpness, count) = self.init, _STYLES[style]
+        x = rows.x.for_distances()
+        gamma = sharpness / (float(x[:20_000].var(axis=0).sum()) or 1.0)
+        passes = int(np.clip(1.2e8 / count / len(x) / self.n_blocks / max(1, self.n_classes / 3), 2, 50))
+        params: dict[str, Any] = {"C": 3.0, "gamma": gamma, "n_components": count, "max_iter": passes, "epsilon": 0.1}
+        params |= {STYLE: style} | self.params
+        landmarks = start.landmarks if start else _landmarks(x, params["n_components"], self.random_state)
+        gamma = start.gamma if start else float(params["gamma"])
+        features, whitening = _features(x, landmarks, gamma)
+        mean = features.mean(axis=0, dtype=np.float64)
+        features -= mean.astype(np.float32)
+        solver = (SGDClassifier if self.n_classes else SGDRegressor)(
+            loss="squared_hinge" if self.n_classes else "squared_epsilon_insensitive",
+            epsilon=params["epsilon"],
+            alpha=1 / (params["C"] * len(x) * self.n_blocks),
+            learning_rate="constant",
+            eta0=min(0.2, 0.45 / rows.weight.max()),  # a longer step on the heaviest row would overshoot
+            average=True,
+            max_iter=params["max_iter"],
+            tol=None,
+            random_state=self.random_state,
+        )
+        center, scale = self._target_scale(rows.y)
+        solver.fit(features, (rows.y - center) / scale, sample_weight=rows.weight)
+        weights = np.atleast_2d(solver.coef_).T.astype(np.float64) * scale
+        intercepts = solver.intercept_.astype(np.float64) * scale + center - mean @ weights
+        return KernelMachine(landmarks, gamma, whitening @ weights, intercepts), params
 
-
-SVM = Algorithm(
-    fit,
-    parameters=lambda classes: {"C", "gamma", "n_components", "max_iter", "epsilon"},
-    block_rows=rows_within(24e6, most=140_000),
-    is_narrow=True,
-    past_one_block="merge",
-    merge=merge,
-    shares_start=True,
-    updates=True,
-    explanation="feature importance",
-    slowness=1,
-    search_space={"C": [0.1, 0.3, 1, 10, 30], "n_components": [300, 600]},
-)
+    @staticmethod
+    def merge(models: list[KernelMachine], shares: np.ndarray) -> KernelMachine:
+        weights, intercepts = average([m.weights for m in models], shares), average([m.intercepts for m in models], shares)
+        return replace(models[0], weights=weights, intercepts=intercepts)

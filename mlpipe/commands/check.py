@@ -40,15 +40,15 @@ def check(
         from mlpipe.data.intake import take_in
         from mlpipe.data.quality import quality
         from mlpipe.running.cluster import cluster_for
-        from mlpipe.training.course import plan_course
+        from mlpipe.training.plan import plan_folds
 
         with cluster_for(project, services.scheduler_address()) as client:
             ledger = read_ledger(project.storage)
-            intake = take_in(client, project, snapshot, ledger)
+            intake = take_in(client, project, snapshot, ledger.key_columns, ledger.arrivals)
             found = quality(intake)
             if not found["problem"]:
                 dataset = split_rows(client, intake, project.storage, ledger.split, will_learn=False)
-                found |= {"split": dataset.describe(), "notes": [*found["notes"], *plan_course(client, dataset).notes]}
+                found |= {"split": dataset.describe(), "notes": [*found["notes"], *plan_folds(client, dataset).notes]}
     return {"ok": not found["problem"] and not intake.rejected, **found}
 
 

@@ -22,7 +22,6 @@ from mlpipe.data.segments import Segment
 from mlpipe.data.snapshot import Snapshot, Source
 from mlpipe.futures import submit
 from mlpipe.limits import FEWEST_ROWS_A_CLASS
-from mlpipe.state.ledger import Ledger
 from mlpipe.state.project import Project
 from mlpipe.state.storage import Storage
 
@@ -124,14 +123,14 @@ class Intake:
         return Part(self.folder / f"{name}.arrow", is_test, pack_kept(kept))
 
 
-def take_in(client: Client, project: Project, snapshot: Snapshot, ledger: Ledger) -> Intake:
+def take_in(client: Client, project: Project, snapshot: Snapshot, earlier_keys: KeyColumns, earlier_arrivals: dict[str, float]) -> Intake:
     contract = project.contract
-    keys = key_columns(contract, ledger.key_columns)
+    keys = key_columns(contract, earlier_keys)
     folder = project.storage / "parts" / rules_name(contract, [*keys, dict.fromkeys(content_columns(contract), "")])
     segments, errors = ingest_missing(client, contract, keys, folder, snapshot.sources)
     # A file copied in with an old time on it is still newer than those already here.
-    latest = max(ledger.arrivals.values(), default=0) + 1e-3
-    arrivals = {s.key: ledger.arrivals.get(s.key, max(s.file.modified, latest)) for s in snapshot.sources}
+    latest = max(earlier_arrivals.values(), default=0) + 1e-3
+    arrivals = {s.key: earlier_arrivals.get(s.key, max(s.file.modified, latest)) for s in snapshot.sources}
     rejected = errors | reject_files(contract, segments)
     quarantine = project.storage / "quarantine.parquet"
     intake = Intake(contract, snapshot, keys, folder, quarantine, arrivals, segments, rejected)

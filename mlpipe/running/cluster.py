@@ -10,6 +10,10 @@ from mlpipe import __version__
 from mlpipe.data.files import without_secrets
 from mlpipe.data.snapshot import take_snapshot
 from mlpipe.errors import InputError, ServiceError
+from concurrent.futures import CancelledError
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
+from mlpipe.errors import SchedulerLost
 from mlpipe.progress import say
 from mlpipe.services.dask_client import connect
 from mlpipe.services.memory import ENOUGH_BYTES, needed_for
@@ -35,6 +39,8 @@ def cluster_for(project: Project, scheduler: str | None) -> Iterator[Client]:
             yield client
         except KilledWorker:
             raise ServiceError("workers keep dying, most likely for lack of memory. Raise --memory-limit.") from None
+        except (CancelledError, CommClosedError, ClosedClientError):
+            raise SchedulerLost("the Dask scheduler was lost. Check it, then try again.") from None
 
 
 def _turn(project: Project, client: Client) -> Semaphore | nullcontext:

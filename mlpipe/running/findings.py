@@ -12,9 +12,10 @@ from mlpipe.errors import listed
 from mlpipe.fairness.gate import judge
 from mlpipe.tasks.base import Supervised, Task
 from mlpipe.tasks.metrics import Z_95, finite
-from mlpipe.training.choice import Choice, cost_of
-from mlpipe.training.confirmation import CHALLENGER, UNREPAIRED
-from mlpipe.training.contest import Contest
+from mlpipe.training.candidates import cost_of
+from mlpipe.training.selection import Selection
+from mlpipe.training.evaluation import CHALLENGER, UNREPAIRED
+from mlpipe.training.plan import FoldPlan
 from mlpipe.training.decision import Decision
 
 
@@ -28,23 +29,23 @@ def about_data(intake: Intake) -> dict[str, Any]:
     }
 
 
-def about_training(contest: Contest, dataset: Dataset, choice: Choice, decision: Decision) -> dict[str, Any]:
-    task, course, confirmation = contest.task, contest.course, decision.confirmation
-    chosen_on = sum(check.count for _, check in course.folds)
+def about_training(plan: FoldPlan, dataset: Dataset, selection: Selection, decision: Decision) -> dict[str, Any]:
+    task, evaluation = plan.task, decision.evaluation
+    chosen_on = sum(held_out.count for _, held_out in plan.folds)
     return {
         "audit": decision.audit.to_dict(),
-        "chosen": choice.chosen.name,
-        "best": choice.best.name,
+        "chosen": selection.chosen.name,
+        "best": selection.best.name,
         "metric": task.metric_name,
         "headline_metrics": list(dict.fromkeys([task.metric_name, task.fallback_metric, *task.metrics]))[:2],
         "higher_is_better": task.metric.sign > 0,
-        "split": dataset.describe() | {"folds": len(course.folds), "rows_chosen_on": chosen_on},
-        "test": {"metrics": confirmation.assessments[CHALLENGER].metrics, "rows": confirmation.metric_rows},
-        "repair": _about_repair(contest, choice, decision),
+        "split": dataset.describe() | {"folds": len(plan.folds), "rows_chosen_on": chosen_on},
+        "test": {"metrics": evaluation.assessments[CHALLENGER].metrics, "rows": evaluation.metric_rows},
+        "repair": _about_repair(task, selection, decision),
         "previous_champion": _about_champion(decision),
         "drift": _drift(decision),
         "warnings": _warnings(decision),
-        "advice": _advice(task, choice, decision),
+        "advice": _advice(task, selection, decision),
     }
 
 
@@ -59,18 +60,18 @@ def _about_contract(contract: Contract) -> dict[str, Any]:
     }
 
 
-def _about_repair(contest: Contest, choice: Choice, decision: Decision) -> dict[str, Any] | None:
-    task, chosen = contest.task, choice.chosen
+def _about_repair(task: Task, selection: Selection, decision: Decision) -> dict[str, Any] | None:
+    chosen = selection.chosen
     if not chosen.repair_of:
         return None
-    before = decision.confirmation.assessments[UNREPAIRED]
-    after = decision.confirmation.assessments[CHALLENGER]
+    before = decision.evaluation.assessments[UNREPAIRED]
+    after = decision.evaluation.assessments[CHALLENGER]
     return {
         "method": task.contract.fairness.repair,
         "of": chosen.repair_of.name,
         "cost_metric": task.fallback_metric,
-        "cost": cost_of(task, choice.best, chosen),
-        "test_cost": task.cost(before.value(task.fallback_metric), after.value(task.fallback_metric)),
+        "cost": cost_of(task, selection.best.assessment, chosen.assessment),
+        "test_cost": cost_of(task, before, after),
         "metrics_before": before.metrics,
         "audit_before": judge(before.tally, task.contract.fairness).to_dict(),
     }
@@ -113,10 +114,10 @@ def _warnings(decision: Decision) -> list[str]:
     )
 
 
-def _advice(task: Task, choice: Choice, decision: Decision) -> list[str]:
+def _advice(task: Task, selection: Selection, decision: Decision) -> list[str]:
     """What the user can change when the gate blocks a model."""
     faults = [*decision.evidence.faults_on_test_rows, *decision.evidence.faults_on_new_rows]
-    if not (choice.fails_gate if choice.refusal else faults and faults[0].kind == "gate"):
+    if not (selection.refusal.failures if selection.refusal else faults and faults[0].kind == "gate"):
         return []
     contract, policy = task.contract, task.contract.fairness
     advice = ["Add rows, or better features, for the groups that fall short."]
@@ -125,10 +126,10 @@ def _advice(task: Task, choice: Choice, decision: Decision) -> list[str]:
             f"Where it is lawful, let models learn from {listed(hidden)}: list it under columns with feature: true."
         )
     waive = "Accept the gap knowingly: name the group under fairness.waivers, or widen its column's max_gap."
-    if not isinstance(task, Supervised):
+    if not task.predicted:
         return [*advice, waive]
     if contract.positive is not None and policy.repair != "group_thresholds":
         advice.append("Where it is lawful, allow a threshold for each group: fairness.repair: group_thresholds.")
-    if choice.is_repair_too_costly:
+    if selection.refusal and selection.refusal.cheapest_way is not None:
         advice.append(f"Accept a costlier repair: raise fairness.max_repair_cost from {policy.max_repair_cost:g}.")
     return [*advice, waive]

@@ -64,7 +64,7 @@ def _check_algorithms(contract: Contract, task: type[Task]) -> None:
     for name, params in contract.parameters.items():
         if name not in fitted:
             raise ContractError(("parameters", name), f"no such algorithm for {contract.task}. {nearest(name, fitted)}")
-        known = ALGORITHMS[name].parameters(2 if contract.task == "classification" else 0)
+        known = ALGORITHMS[name].parameter_names(task.fewest_classes)
         for key in params.keys() - known:
             raise ContractError(("parameters", name, key), f"unknown parameter. {nearest(key, sorted(known))}")
 

@@ -15,14 +15,15 @@ from mlpipe.running.run import Run
 from mlpipe.tracking.retention import remove_unlisted_row_models
 from mlpipe.tracking.runs import Logbook, logbook, verdict_tags
 from mlpipe.tracking.store import reaching_mlflow
-from mlpipe.training.choice import Choice
-from mlpipe.training.confirmation import scores_the_same, weak_slices
-from mlpipe.training.contest import Contest
+from distributed import Future
+from mlpipe.training.shortlist import Shortlist
+from mlpipe.training.evaluation import scores_the_same, weak_slices
+from mlpipe.training.fits import Folds
 from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
 from mlpipe.training.learned import record_of
 from mlpipe.training.promotion import Reason
-from mlpipe.training.study import Study, failed_lines
+from mlpipe.training.diagnostics import Diagnostics
 
 
 def publish_refusal(run: Run, intake: Intake, reason: str, **more: Any) -> Result:
@@ -37,43 +38,37 @@ def publish_question(run: Run, intake: Intake, lost: LostRows | None, unlike: li
     return publish_refusal(run, intake, reason, question=reason, drift={"columns": columns} if columns else None)
 
 
-def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study: Study, decision: Decision) -> Result:
-    intake, scored = dataset.intake, decision.confirmation.scored
-    slices = submit(
-        run.client,
-        "find weak slices",
-        weak_slices,
-        contest.task,
-        contest.holdout,
-        choice.chosen.margins,
-        scored,
-        priority=3,
-    )
+def publish(
+    run: Run, dataset: Dataset, folds: Folds, shortlist: Shortlist, diagnostics: Diagnostics, decision: Decision
+) -> Result:
+    intake, task, selection, scored = dataset.intake, folds.task, shortlist.selection, decision.evaluation.scored
+    margins = shortlist.margins(selection.chosen)
+    slices = submit(run.client, "find weak slices", weak_slices, task, folds.holdout, margins, scored, priority=3)
     with reaching_mlflow(run.project), logbook(run.registry.client, run.project, run.name) as book:
         lines, logged = {}, {}
         run.private_candidates.remove()
-        for line, saved in study.as_finished():
+        for line, saved in diagnostics.as_finished():
             name = line["algorithm"]
             lines[name], logged[name] = line, book.log_candidate(line, None if line["private"] else saved)
             if line["private"]:
                 (run.private_candidates / name).write(saved)
             for text in line["warnings"]:
                 warn(f"Fitting {name} gave a {text}")
-        for line in failed_lines(contest):
+        for line in diagnostics.failed_lines:
             book.log_candidate(line, None)
-        decision.audit.weak_slices = slices.result()
-        findings = about_data(intake) | about_training(contest, dataset, choice, decision)
-        findings["notes"] = [*findings["notes"], *contest.course.notes]
-        findings["candidates"] = [*(lines[entry.line["algorithm"]] for entry in study.entries), *failed_lines(contest)]
-        findings["learning_curve"] = study.curve and study.curve.result()
+        findings = about_data(intake) | about_training(folds.plan, dataset, selection, decision)
+        findings["audit"]["weak_slices"] = slices.result()
+        findings["notes"] = [*findings["notes"], *folds.plan.notes]
+        findings["candidates"] = [*(lines[line.known["algorithm"]] for line in diagnostics.lines), *diagnostics.failed_lines]
+        findings["learning_curve"] = diagnostics.curve and diagnostics.curve.result()
         run.registry.withdraw_waiting()  # It was judged on data that is no longer the latest.
-        reason = why_decided(run.project, contest.task, choice, decision)
+        reason = why_decided(run.project, task, selection, decision)
         result = run.result(intake, decision.outcome, reason) | findings
         if decision.reason in (Reason.UNCONFIRMED_DATA, Reason.UNCONFIRMED_LOSS):
             result["question"] = reason
         if decision.outcome == "promoted":
             record_of(run.project.storage, run.name).write(run.client, dataset.everything, decision.summary)
-            result |= _register(run, study, decision, result, *logged[choice.chosen.name])
+            result |= _register(run, shortlist.entries[selection.chosen.name].model, decision, result, *logged[selection.chosen.name])
         _remember_audits(run, decision)
         remove_unlisted_row_models(run.registry)
         run.note_training(dataset, {name: model for name, (_, model) in logged.items() if model}, "question" in result)
@@ -83,13 +78,13 @@ def publish(run: Run, contest: Contest, dataset: Dataset, choice: Choice, study:
         return result
 
 
-def _register(run: Run, study: Study, decision: Decision, result: Result, mlflow_run: str, model: str | None) -> Result:
+def _register(run: Run, model: Future, decision: Decision, result: Result, mlflow_run: str, model_id: str | None) -> Result:
     """Returns what changes in the result once the new version has its alias."""
     registry = run.registry
-    version = registry.register(mlflow_run, str(model), verdict_tags(result) | {"run": run.name}, result["reason"])
+    version = registry.register(mlflow_run, str(model_id), verdict_tags(result) | {"run": run.name}, result["reason"])
     say(f"Registered version {version}; checking that it loads")
-    saved, scored = registry.read(version), decision.confirmation.scored
-    if not submit(run.client, "reload model", scores_the_same, saved, study.model, scored, priority=9).result():
+    saved, scored = registry.read(version), decision.evaluation.scored
+    if not submit(run.client, "reload model", scores_the_same, saved, model, scored, priority=9).result():
         raise MlpipeError(f"version {version} does not score as it did before it was saved, so it was not promoted.")
     if run.project.contract.retrain.approval:
         reason = f"Version {version} waits for approval: {result['reason']}"

@@ -5,8 +5,8 @@ import shlex
 from mlpipe.errors import listed
 from mlpipe.state.project import Project
 from mlpipe.tasks.base import Task
-from mlpipe.training.choice import Choice
-from mlpipe.training.confirmation import CHALLENGER
+from mlpipe.training.selection import Refusal, Selection
+from mlpipe.training.evaluation import CHALLENGER
 from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
 from mlpipe.training.faults import Fault
@@ -33,9 +33,9 @@ def why_held(project: Project, lost: LostRows | None, unlike: list[UnlikeFile]) 
     return f"{' '.join(found)} Nothing was trained. {_how_to_go_on(project)}"
 
 
-def why_decided(project: Project, task: Task, choice: Choice, decision: Decision) -> str:
-    name, metric, champion = choice.chosen.name, task.metric_name, decision.champion
-    figure = f"{metric} {decision.confirmation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
+def why_decided(project: Project, task: Task, selection: Selection, decision: Decision) -> str:
+    name, metric, champion = selection.chosen.name, task.metric_name, decision.champion
+    figure = f"{metric} {decision.evaluation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
     unproven = listed((group["name"] for group in decision.audit.unproven), 3)
     standing = _STANDING.get(decision.audit.verdict, f"is not shown to fail a group (unproven: {unproven})")
     sound, evidence = f"{name} has {figure} and {standing}", decision.evidence
@@ -45,7 +45,7 @@ def why_decided(project: Project, task: Task, choice: Choice, decision: Decision
     fault = champion and (champion.misfit or next((own.text for own in champion.faults), None))
     unpaired = f"It cannot be compared with {version}, which may have learned from the test rows"
     sentences = {
-        Reason.NO_CANDIDATE: choice.refusal,
+        Reason.NO_CANDIDATE: selection.refusal and _why_refused(task, selection.best.name, selection.refusal),
         Reason.FAILS_TEST_ROWS: _fails_test_rows(name, evidence.faults_on_test_rows, decision.audit.sentence),
         Reason.FAILS_NEW_ROWS: _fails_new_rows(name, evidence.faults_on_new_rows),
         Reason.UNCONFIRMED_DATA: f"Nearly all rows were replaced by rows that differ sharply. {_how_to_go_on(project)}",
@@ -60,6 +60,24 @@ def why_decided(project: Project, task: Task, choice: Choice, decision: Decision
     }
     warning = f" WARNING: {version} is still the champion, although {fault}."
     return f"{sentences[decision.reason]}{warning if fault and decision.outcome != 'promoted' else ''}"
+
+
+def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
+    if refusal.faults:
+        advice = task.remedy + (", or lower `floors`." if task.contract.floors else ".")
+        return f"No candidate is good enough: the best is {best}, and {' and '.join(fault.text for fault in refusal.faults)}. {advice}"
+    texts = [failure["text"] for failure in refusal.failures if failure["waiver"] is None]
+    found = "; ".join(texts[:2]) + (f" (and {len(texts) - 2} more)" if len(texts) > 2 else "")
+    if refusal.cheapest_way is not None:
+        rest = (
+            f"The cheapest way to clear the gate costs {refusal.cheapest_way:.3f} of {task.fallback_metric}, and "
+            f"fairness.max_repair_cost allows {task.contract.fairness.max_repair_cost:g}"
+        )
+    elif task.may_repair:
+        rest = "No repair clears the gate"
+    else:
+        rest = "Repair is switched off" if task.predicted else "No other candidate clears it"
+    return f"On the validation rows the best candidate, {best}, fails the subgroup gate: {found}. {rest}."
 
 
 def _how_to_go_on(project: Project) -> str:

@@ -20,7 +20,9 @@ from mlpipe.state.storage import Storage
 from mlpipe.tracking.champion import champion_version
 from mlpipe.tracking.registry import CHAMPION, WAITING, Registry
 from mlpipe.tracking.store import open_store, reaching_mlflow
-from mlpipe.training.memory import forget_fits_of_lost_rows
+from mlpipe.training.champion import Champion
+from mlpipe.training.learned import forget_old_records, record_of
+from mlpipe.training.updates import forget_fits_of_lost_rows
 
 
 class Run:
@@ -36,19 +38,26 @@ class Run:
         opener.submit(compile_templates)
         opener.shutdown(wait=False)
 
-    @property
+    @cached_property
     def registry(self) -> Registry:
-        return Registry(self._store.result(), self.project)
+        # A stage that is tried again must not be given the first error again.
+        return Registry(open_store(self.project) if self._store.exception() else self._store.result(), self.project)
 
     @cached_property
-    def champion(self) -> tuple[int, bytes | None] | None:
-        """As the run found it: its version and, unless that is damaged, its saved model."""
+    def champion(self) -> Champion | None:
+        """As the run found it."""
         with reaching_mlflow(self.project):
-            version = self.registry.aliased(CHAMPION)
+            if (version := self.registry.aliased(CHAMPION)) is None:
+                return None
+            record = record_of(self.project.storage, self.registry.tags(version).get("run", "unknown"))
             try:
-                return None if version is None else (version, self.registry.read(version))
+                return Champion(version, self.registry.read(version), record)
             except DamagedModel:
-                return version, None
+                return Champion(version, None, record)
+
+    @property
+    def failed_before(self) -> list[dict[str, Any]]:
+        return [*self.ledger.failed_before, *self.ledger.alarm.get("failures", ())]
 
     @property
     def private_candidates(self) -> Storage:
@@ -70,7 +79,7 @@ class Run:
         trained, files = self.ledger.trained, intake.accepted_by_file()
         if trained.get("contract") != intake.snapshot.contract or trained["tests"] != _tests(intake):
             return None
-        if trained.get("question") or (self.ledger.champion and not (self.champion and self.champion[1])):
+        if trained.get("question") or (self.ledger.champion and not (self.champion and self.champion.saved)):
             return None
         with_rows = [{key: rows for key, rows in own.items() if rows} for own in (trained["files"], files)]
         if with_rows[0] == with_rows[1]:
@@ -106,6 +115,7 @@ class Run:
     def note_training(self, dataset: Dataset, models: dict[str, str], has_question: bool) -> None:
         intake, ledger = dataset.intake, self.ledger
         ledger.split = asdict(dataset.split)
+        forget_old_records(self.project.storage, but=self.champion.record if self.champion else None)
         starts_afresh = self.accepts or dataset.split.start is not None
         ledger.most_rows = max(dataset.used_rows, 0 if starts_afresh else ledger.most_rows)
         files = {"files": intake.accepted_by_file(), "tests": _tests(intake)}

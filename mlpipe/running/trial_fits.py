@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.algorithms.base import Batch, Lesson
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
+from mlpipe.tasks.catalogue import task_type
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import fit_encoder
 
@@ -30,7 +30,7 @@ def _error(contract: Contract, algorithm: str, params: dict[str, Any]) -> str | 
     # A count such as n_components must not fail for want of rows.
     rows = max([_ROWS, *(min(2 * value, 20_000) for value in params.values() if type(value) is int)])
     numbers = np.random.default_rng(0).normal(size=(3, rows))
-    classes = 2 if contract.task == "classification" else 0
+    classes = task_type(contract).fewest_classes
     y = (numbers.sum(axis=0) > 0).astype(np.intp) if classes else numbers.sum(axis=0)
     table, folds = pa.table(dict(zip("abc", numbers, strict=True))), np.arange(rows) % FOLDS
     x = fit_encoder(table, dict.fromkeys("abc", "number"), y, classes, folds).encode(table, folds)
@@ -38,8 +38,7 @@ def _error(contract: Contract, algorithm: str, params: dict[str, Any]) -> str | 
         y, params = np.column_stack([y, folds % 2, np.full(rows, 0.5)]), params | {"actions": 2}
     try:
         with warnings.catch_warnings(action="ignore"):
-            fitted, _ = ALGORITHMS[algorithm].fit(Lesson(Batch(x, y, np.ones(rows)), classes, params=params))
-            margins = fitted.margins(x[:_ROWS])
+            margins = ALGORITHMS[algorithm](classes, params).fit(x, y).decision_function(x[:_ROWS])
     except Exception as error:  # Each library has its own.
         return str(error) or type(error).__name__
     return "its scores are not numbers" if np.isnan(margins).any() else None

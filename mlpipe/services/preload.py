@@ -18,8 +18,8 @@ MODULES = (
     "mlpipe.data.expectations",
     "mlpipe.data.intake",
     "mlpipe.training.decision",
-    "mlpipe.training.memory",
-    "mlpipe.training.study",
+    "mlpipe.training.updates",
+    "mlpipe.training.diagnostics",
 )
 
 

@@ -23,7 +23,6 @@ from mlpipe.tasks.planting import planted
 
 PLANTED, UNLABELLED = -2, -1
 """Beside 0 and 1, what `y` may hold."""
-_CLEAR_LEAD = 0.02
 _IS_PLANTED = "__mlpipe_planted"
 
 
@@ -50,6 +49,8 @@ class Anomaly(Task):
     metrics = _METRICS
     fallback_metric = "planted_auc"
     is_probed = False
+    # Planted anomalies only stand in for real ones. A small lead on them is no reason to trust one method.
+    head_starts = {"planted_auc": {"ensemble": 0.02}}
 
     @classmethod
     def variant(cls, contract: Contract) -> type[Task]:
@@ -62,10 +63,6 @@ class Anomaly(Task):
             raise ContractError(("target",), "say which of its labels marks an anomaly. Add `positive:`.")
         if contract.positive is not None and not contract.target:
             raise ContractError(("positive",), "this needs the column of labels. Add `target:`, or remove it.")
-
-    def head_start(self, algorithm: str) -> float:
-        """Planted anomalies only stand in for real ones. A small lead on them is no reason to trust one method."""
-        return _CLEAR_LEAD if (algorithm, self.metric_name) == ("ensemble", "planted_auc") else 0.0
 
     def terms(self) -> list[Any]:
         return [self.contract.task, self.contract.anomaly.alert_budget, sorted(self.contract.features)]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,9 @@ from mlpipe.fairness.skill import beats_no_skill
 from mlpipe.fairness.view import GroupView
 from mlpipe.features.encoder import fit_encoder
 from mlpipe.tasks.metrics import Metric, Outcome, Truth
+
+if TYPE_CHECKING:  # It brings in Dask, which scoring does without.
+    from mlpipe.data.rows import Rows
 
 BLEND = "blend"
 
@@ -58,6 +61,7 @@ class Task(ABC):
     """The first is the default."""
     fallback_metric: ClassVar[str]
     """What the others and the repairs are ranked by when the best candidate fails."""
+    fewest_classes: ClassVar[int] = 0
     remedy: ClassVar[str] = "Add rows or better features"
     """For when no candidate is good enough."""
     cross_validates: ClassVar[bool] = True
@@ -68,6 +72,8 @@ class Task(ABC):
     """The model that is saved learns from every row. The one that is tested is made the same way from fewer."""
     follows_champion: ClassVar[bool] = False
     """`follow` is to be called."""
+    head_starts: ClassVar[dict[str, dict[str, float]]] = {}
+    """By metric and algorithm: how much better another candidate must be, to be chosen over it."""
 
     @classmethod
     def variant(cls, contract: Contract) -> type["Task"]:
@@ -130,10 +136,6 @@ class Task(ABC):
         """Whether this head's answers are all within what the contract allows."""
         return True
 
-    def head_start(self, algorithm: str) -> float:
-        """By how much of the metric another candidate must be better, to be chosen over this one."""
-        return 0.0
-
     def params(self, algorithm: str) -> dict[str, Any]:
         return self.contract.parameters.get(algorithm, {})
 
@@ -141,12 +143,7 @@ class Task(ABC):
     def terms(self) -> list[Any]:
         """What a model's answers mean. A champion trained under other terms cannot be compared, and is replaced."""
 
-    @property
-    def vetted_columns(self) -> list[str]:
-        """Those that `vet` needs; with none it is not called."""
-        return []
-
-    def vet(self, sample: pa.Table, broken: dict[str, int], read: int) -> None:  # noqa: B027
+    def check_rows(self, rows: "Rows", broken: dict[str, int], read: int) -> None:  # noqa: B027
         """Raise InputError for rows that nothing sound can be learned from. `broken` counts those read by rule."""
 
     def prepare(self, table: pa.Table) -> pa.Table:
@@ -181,9 +178,16 @@ class Task(ABC):
     def lacks_skill(self, tally: Counts, metrics: dict[str, dict[str, Any]]) -> list[str]:
         return []
 
-    def cost(self, best: float, other: float) -> float:
-        """What is given up, in the units of `max_repair_cost`, between two values of the fallback metric."""
-        return best - other
+    @property
+    def may_repair(self) -> bool:
+        return self.predicted is not None and self.contract.fairness.repair != "none"
+
+    def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
+        """Rules for a head's `rule` field, from the tightest aim to the loosest."""
+        return []
+
+    def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]:
+        return []
 
 
 @dataclass(frozen=True)
@@ -197,13 +201,6 @@ class Supervised(Task):
     def terms(self) -> list[Any]:
         contract = self.contract
         return [contract.task, contract.target, self.labels, contract.operating_point.model_dump(exclude_defaults=True)]
-
-    @abstractmethod
-    def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
-        """Rules for a head's `rule` field, from the tightest aim to the loosest."""
-
-    @abstractmethod
-    def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]: ...
 
     def lacks_skill(self, tally: Counts, metrics: dict[str, dict[str, Any]]) -> list[str]:
         """A model that always says "no" has no gaps between groups, so it must also beat guessing."""

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from mlpipe.algorithms.base import Fitted, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
-from mlpipe.tasks.base import Head, Supervised
-from mlpipe.tasks.metrics import Truth
 
 _SMALLEST_WEIGHT = 0.07
 _MOST_CELLS = 60_000
@@ -24,7 +23,8 @@ _SHARE_TO_GAIN = 0.0003
 class Blend:
     names: list[str]
     members: list[Fitted]
-    heads: list[Head]
+    heads: list[Any]
+    """Each member's decision rule, which calibrates it."""
     weights: list[float]
 
     def margins(self, x: Encoded) -> np.ndarray:
@@ -34,25 +34,25 @@ class Blend:
         return {"kind": "blend", "weights": dict(zip(self.names, self.weights, strict=True))}
 
 
-def combined(margins: list[np.ndarray], heads: list[Head], weights: list[float]) -> np.ndarray:
+def combined(margins: list[np.ndarray], heads: Sequence[Any], weights: list[float]) -> np.ndarray:
     return np.sum([w * head.evidence(own) for own, head, w in zip(margins, heads, weights, strict=True)], axis=0)
 
 
-def choose_weights(task: Supervised, evidence: dict[str, np.ndarray], truth: Truth) -> dict[str, float]:
+def choose_weights(evidence: dict[str, np.ndarray], y: np.ndarray, weight: np.ndarray, classes: int) -> dict[str, float]:
     """Those that give the lowest loss, the heaviest first. Empty if the best candidate alone is about as good."""
     from scipy.optimize import Bounds, LinearConstraint, minimize
 
     rows = slice(max(2000, _MOST_CELLS // next(iter(evidence.values())).shape[1]))
-    truth, stacked = truth[rows], np.stack([own[rows] for own in evidence.values()])
+    y, weight, stacked = y[rows], weight[rows], np.stack([own[rows] for own in evidence.values()])
 
     def loss(weights: np.ndarray) -> float:
-        return mean_loss(np.tensordot(weights, stacked, 1), truth.y, truth.weight, task.classes)
+        return mean_loss(np.tensordot(weights, stacked, 1), y, weight, classes)
 
     best = min(np.eye(len(stacked)), key=loss)
     if not (alone := loss(best)) > 0:
         return {}
     # Squared errors are log-likelihoods once they are divided by twice their mean.
-    pull = _PULL_TO_EVEN * (1 if task.classes else 2 * alone) / len(truth)
+    pull = _PULL_TO_EVEN * (1 if classes else 2 * alone) / len(y)
 
     def cost(weights: np.ndarray) -> float:
         return (loss(weights) + pull * weights @ weights) / alone

@@ -42,6 +42,7 @@ class Classification(Supervised):
         "neural_network",
         BLEND,
     )
+    fewest_classes = 2
     metrics = MANY_CLASS_METRICS
     fallback_metric = "balanced_accuracy"
 

@@ -23,7 +23,7 @@ from mlpipe.tasks.classification import of_one_type, places_of
 from mlpipe.tasks.metrics import Measured, Metric, Outcome, Truth, mean
 from mlpipe.tasks.other_heads import Actions
 
-_MOST_ROWS_LOST = 0.02
+_MOST_ROWS_LOST, _ROWS_TO_CHECK = 0.02, 1_000_000
 _CERTAIN, _MOST_ROWS_CERTAIN = 0.999, 0.9
 _LEAST_REACH, _LEAST_OVERLAP, _STANDARD_ERRORS = 0.8, 0.95, 4
 _ANY = (-np.inf, np.inf)
@@ -105,24 +105,20 @@ class Decisions(Task):
     def terms(self) -> list[Any]:
         return [self.contract.task, self.contract.target, self.contract.decision.action, self.action_of]
 
-    @property
-    def vetted_columns(self) -> list[str]:
-        return [self.contract.logged["propensity"]]
-
-    def vet(self, sample: pa.Table, broken: dict[str, int], read: int) -> None:
+    def check_rows(self, rows: Any, broken: dict[str, int], read: int) -> None:
         """Where every action can be taken, one over the propensity averages the number of actions."""
         name, actions = self.contract.logged["propensity"], len(self.spellings)
         about_the_log = (
             NO_LABEL,
             *(f"{column} must" for column in (*self.contract.logged.values(), self.contract.target)),
         )
-        for rule, rows in broken.items():
-            if rule.startswith(about_the_log) and rows > _MOST_ROWS_LOST * read:
+        for rule, count in broken.items():
+            if rule.startswith(about_the_log) and count > _MOST_ROWS_LOST * read:
                 raise InputError(
-                    f"{rows:,} of {read:,} rows are set aside ({rule}), and leaving out over {_MOST_ROWS_LOST:.0%} of "
+                    f"{count:,} of {read:,} rows are set aside ({rule}), and leaving out over {_MOST_ROWS_LOST:.0%} of "
                     "a log would bias the estimate. Fill in those values; where no reward came, write 0."
                 )
-        propensities = as_floats(sample[name])
+        propensities = as_floats(rows.first(_ROWS_TO_CHECK).load([name])[name])
         if (certain := (propensities >= _CERTAIN).mean()) > _MOST_ROWS_CERTAIN:
             raise InputError(
                 f"the logging policy is deterministic: {name!r} is 1 in {certain:.0%} of rows, so the log cannot show "
@@ -169,6 +165,3 @@ class Decisions(Task):
         if 2 * overlap["high"] - overlap["value"] < _LEAST_OVERLAP:
             return [f"the log has no overlap with it: it could have taken its action in {overlap['value']:.0%} of rows"]
         return []
-
-    def cost(self, best: float, other: float) -> float:
-        return (best - other) / (abs(best) or 1)

@@ -75,6 +75,10 @@ class Metric:
     """1 if higher is better, -1 if lower is."""
     bounds: tuple[float, float] = (0, 1)
 
+    @property
+    def is_share(self) -> bool:
+        return self.bounds == (0, 1)
+
 
 def finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None

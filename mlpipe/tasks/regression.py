@@ -68,6 +68,3 @@ class Regression(Supervised):
     def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]:
         errors = np.abs(outcome.value - truth.y)
         return find_weak_slices(frame, None, outcome.value, self.contract.seed, loss=errors, confirm=confirm)
-
-    def cost(self, best: float, other: float) -> float:
-        return (other - best) / (best or 1)

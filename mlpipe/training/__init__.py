@@ -1,1 +1,1 @@
-"""Run the candidates on Dask, choose one, and confirm it."""
+"""Plan the folds, fit on Dask, select, evaluate, compare with the champion, and publish."""

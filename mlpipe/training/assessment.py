@@ -8,7 +8,7 @@ import numpy as np
 from mlpipe.fairness.policy import Policy
 from mlpipe.tasks.base import Counts, Head, Task, Verdict
 from mlpipe.tasks.metrics import Outcome, Truth
-from mlpipe.training.course import Holdout
+from mlpipe.training.loading import Holdout
 
 # A gap that is close to the limit, or nearly significant, on the validation rows often fails on the test rows.
 _CAUTIOUS_LIMIT = 0.9
@@ -41,18 +41,17 @@ def assess_outcome(task: Task, truth: Truth, outcome: Outcome, head: Head, with_
     # A few rows that all fare alike show no spread, so a share counts one more that does not.
     fewest = np.unique(truth.y, return_counts=True)[1].min() if truth.y.dtype.kind == "i" else len(truth)
     errors = {
-        name: float(np.hypot(own.error(truth.ids), (task.metrics[name].bounds == (0, 1)) / fewest))
+        name: float(np.hypot(own.error(truth.ids), (task.metrics[name].is_share) / fewest))
         for name, own in measured.items()
     }
     return Assessment(head, metrics, errors, task.tally(truth, outcome, head, with_curves))
 
 
 def assess(
-    task: Task, margins: np.ndarray, holdout: Holdout, head: Head | None = None, hints: Any = None
+    task: Task, margins: np.ndarray, truth: Truth, head: Head | None = None, hints: Any = None
 ) -> Assessment:
     if not np.isfinite(margins).all():
         raise ValueError("the fit diverged; try smaller steps or more regularisation under `parameters`")
-    truth = holdout.truth
     head = head or task.fit_head(margins, truth)
     return assess_outcome(task, truth, head.outcome(margins, hints), head)
 
@@ -71,7 +70,3 @@ def _tightened(policy: Policy) -> Policy:
 
     groups = tuple(rule.model_copy(update=tight(rule, "max_gap")) for rule in policy.groups)
     return policy.model_copy(update={"groups": groups, **tight(policy, "max_gap", "max_bias")})
-
-
-def with_rule(head: Head, rule: Any) -> Head:
-    return replace(head, rule=rule)  # type: ignore[type-var]

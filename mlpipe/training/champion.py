@@ -12,14 +12,15 @@ from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import TEST, TRAINING, UNUSED, VALIDATION, Split
 from mlpipe.features.parts import as_floats
 from mlpipe.futures import submit
-from mlpipe.scoring.model import Model
+from mlpipe.scoring.model import Model, load_model
+from mlpipe.errors import DamagedModel
 from mlpipe.state.ledger import Ledger
 from mlpipe.state.storage import Storage
 from mlpipe.tasks.base import Task, Verdict
 from mlpipe.tasks.metrics import Truth
 from mlpipe.training.assessment import Assessment, assess_outcome
-from mlpipe.training.confirmation import CHALLENGER, Scored
-from mlpipe.training.course import holdout_of, load_table, rows_at_once
+from mlpipe.training.evaluation import CHALLENGER, Scored
+from mlpipe.training.loading import holdout_of, load_table, rows_at_once
 from mlpipe.training.drift import drift
 from mlpipe.training.faults import (
     ALPHA,
@@ -31,7 +32,7 @@ from mlpipe.training.faults import (
     gate_faults,
     reference_of,
 )
-from mlpipe.training.learned import Record, Summary
+from mlpipe.training.learned import Exposure, Record, Summary
 from mlpipe.training.packaging import misfit
 
 _ROWS_TO_COMPARE_ON = 200
@@ -41,7 +42,7 @@ _ROWS_TO_COMPARE_ON = 200
 @dataclass(frozen=True)
 class Champion:
     version: int
-    model: Future | None
+    saved: bytes | None
     """None if its file is damaged."""
     record: Record
 
@@ -93,12 +94,13 @@ def audit_champion(
     client: Client, task: Task, dataset: Dataset, champion: Champion, challenger: Future, test: Future, ledger: Ledger
 ) -> ChampionAudit:
     """`test` holds the challenger's answers for the test rows."""
-    if champion.model is None:
+    model = submit(client, "load champion", load_model, champion.saved or b"", priority=9)
+    if isinstance(model.exception(), DamagedModel):
         return ChampionAudit(champion.version, "its file is damaged")
-    found, origin = submit(client, "check champion", _standing, champion.model, task, priority=9).result()
+    found, origin = submit(client, "check champion", _standing, model, task, priority=9).result()
     split, copies = Split(**origin["split"]), dataset.everything.copies
     # Under another split the hashes differ, and nothing tells which rows it has learned from.
-    judge = None if found or split.identity != dataset.split.identity else _Judge(champion.record, copies, split)
+    learned = None if found or split.identity != dataset.split.identity else _Learned(champion.record, copies, split)
     alarm = ledger.alarm if ledger.alarm.get("version") == champion.version else {}
     files = dataset.intake.accepted_by_file().keys()
     unseen = files - set(origin["files"])
@@ -106,9 +108,9 @@ def audit_champion(
 
     def on_rows_of(keys: set[str]) -> Future | None:
         rows = dataset.rows_not_in(files - keys, TRAINING, VALIDATION, TEST, UNUSED)
-        return rows and submit(client, "score new rows", _new_rows, task, rows, champion.model, judge, challenger)
+        return rows and submit(client, "score new rows", _new_rows, task, rows, model, learned, challenger)
 
-    compared = judge and submit(client, "score champion", _compare, task, champion.model, judge, test, priority=9)
+    compared = learned and submit(client, "score champion", _compare, task, model, learned, test, priority=9)
     on_unseen = on_rows_of(unseen)
     on_latest = on_unseen if latest == unseen else on_rows_of(latest)
     measured = ChampionAudit(
@@ -157,12 +159,14 @@ def _worded(fault: Fault, cohort: str) -> Fault:
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _Learned:
+    """What the champion has learned from."""
+
     record: Record
     copies: Storage
     split: Split
 
-    def exposure(self, table: pa.Table) -> Any:
+    def exposure(self, table: pa.Table) -> Exposure:
         return self.record.exposure(table, self.copies, self.split)
 
 
@@ -170,9 +174,9 @@ def _standing(champion: Model, task: Task) -> tuple[str | None, dict[str, Any]]:
     return misfit(champion, task), {name: champion.origin[name] for name in ("split", "files")}
 
 
-def _compare(task: Task, champion: Model, judge: _Judge, test: Scored) -> Comparison | None:
+def _compare(task: Task, champion: Model, learned: _Learned, test: Scored) -> Comparison | None:
     table = test.holdout.table
-    fair = ~judge.exposure(table).is_learned
+    fair = ~learned.exposure(table).is_learned
     if fair.sum() < min(_ROWS_TO_COMPARE_ON, len(table) / 2):
         return None
     truth: Truth = test.holdout.truth[fair]
@@ -182,12 +186,12 @@ def _compare(task: Task, champion: Model, judge: _Judge, test: Scored) -> Compar
     return Comparison(assessment, task.metric.sign * gap.value + 0.0, gap.error(truth.ids), float(fair.mean()))
 
 
-def _new_rows(task: Task, rows: Rows, champion: Model, judge: _Judge | None, challenger: Model) -> NewRows:
+def _new_rows(task: Task, rows: Rows, champion: Model, learned: _Learned | None, challenger: Model) -> NewRows:
     sample = rows.first(rows_at_once(task))
     table = load_table(task, sample)
     if rows.split.start is not None:
         table = table.filter(as_floats(table[rows.split.time]) >= rows.split.start)
-    exposure = judge and judge.exposure(table)
+    exposure = learned and learned.exposure(table)
     is_new = ~exposure.is_known if exposure else np.ones(len(table), bool)
 
     def assessed(model: Model, chosen: np.ndarray) -> Assessment | None:

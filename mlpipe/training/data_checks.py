@@ -17,7 +17,7 @@ from mlpipe.features.parts import as_floats, one_array
 from mlpipe.futures import submit
 from mlpipe.state.ledger import Ledger
 from mlpipe.tasks.base import Task
-from mlpipe.training.course import rows_at_once
+from mlpipe.training.loading import rows_at_once
 from mlpipe.training.drift import LARGE, stability_index
 
 _SHARP_SHIFT = 2.0

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from distributed import Future
+from distributed import Client
 
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
 from mlpipe.data.split import TRAINING
@@ -12,9 +12,9 @@ from mlpipe.state.ledger import Ledger
 from mlpipe.tasks.base import Task, Verdict
 from mlpipe.training.assessment import Assessment
 from mlpipe.training.champion import Champion, ChampionAudit, audit_champion
-from mlpipe.training.choice import Choice
-from mlpipe.training.confirmation import CHALLENGER, Confirmation, confirm
-from mlpipe.training.contest import Contest
+from mlpipe.training.plan import FoldPlan
+from mlpipe.training.shortlist import Shortlist
+from mlpipe.training.evaluation import CHALLENGER, Evaluation, evaluate
 from mlpipe.training.faults import ALPHA, Fault, clear_faults, faults_to_rule_out, gate_faults, reference_of
 from mlpipe.training.learned import Summary
 from mlpipe.training.promotion import Evidence, Incumbent, Lead, Reason, decide
@@ -29,7 +29,7 @@ _SHIFT_THAT_HARMS = 1.0
 class Decision:
     reason: Reason
     evidence: Evidence
-    confirmation: Confirmation
+    evaluation: Evaluation
     audit: Verdict
     champion: ChampionAudit | None
     summary: Summary
@@ -41,25 +41,25 @@ class Decision:
 
 
 def judge_challenger(
-    contest: Contest,
+    client: Client,
     dataset: Dataset,
-    choice: Choice,
-    model: Future,
+    plan: FoldPlan,
+    shortlist: Shortlist,
     champion: Champion | None,
     ledger: Ledger,
     is_confirmed: bool,
 ) -> Decision:
-    client, task = contest.client, contest.task
-    confirmation = confirm(client, task, contest.course.test, model)
-    challenger = confirmation.assessments[CHALLENGER]
-    standing = champion and audit_champion(client, task, dataset, champion, model, confirmation.scored, ledger)
+    task, model = plan.task, shortlist.tested
+    evaluation = evaluate(client, task, plan.test, model)
+    challenger = evaluation.assessments[CHALLENGER]
+    standing = champion and audit_champion(client, task, dataset, champion, model, evaluation.scored, ledger)
     # A successor with the champion's fault would only silence the alarm.
     held_to = [*ledger.failed_before, *(standing.failures if standing else ())]
     training = _training_counts(dataset, task)
     audit = task.judge(challenger.tally, task.contract.fairness, failed_before=held_to, training=training)
     incumbent = standing and _incumbent(task, dataset, challenger, standing)
     evidence = Evidence(
-        has_candidate=not choice.refusal,
+        has_candidate=not shortlist.selection.refusal,
         faults_on_test_rows=[*faults_to_rule_out(task, challenger), *gate_faults(audit)],
         faults_on_new_rows=_faults_on_new_rows(task, challenger, standing) if standing else [],
         champion=incumbent,
@@ -67,7 +67,7 @@ def judge_challenger(
     )
     promotions = incumbent.promotions + 1 if incumbent and incumbent.fits_contract else 1
     summary = Summary(dataset.used_rows, dataset.times, reference_of(challenger), promotions)
-    return Decision(decide(evidence), evidence, confirmation, audit, standing, summary)
+    return Decision(decide(evidence), evidence, evaluation, audit, standing, summary)
 
 
 def _faults_on_new_rows(task: Task, overall: Assessment, champion: ChampionAudit) -> list[Fault]:
@@ -104,7 +104,7 @@ def _incumbent(task: Task, dataset: Dataset, challenger: Assessment, champion: C
 
 def _lead(task: Task, challenger: Assessment, champion: ChampionAudit) -> Lead | None:
     name = task.metric_name
-    margin = _MARGIN if task.metric.bounds == (0, 1) else _RELATIVE_MARGIN * abs(challenger.value(name))
+    margin = _MARGIN if task.metric.is_share else _RELATIVE_MARGIN * abs(challenger.value(name))
     margin = max(margin, challenger.errors[name] / 4)  # Nor is one that is lost in the metric's own uncertainty.
     if champion.comparison:
         return Lead(champion.comparison.advantage, champion.comparison.error, margin, is_paired=True)

@@ -10,7 +10,7 @@ from mlpipe.features.numbers import fit_number
 from mlpipe.features.parts import label_of
 from mlpipe.scoring.model import Model
 from mlpipe.tasks.base import Task
-from mlpipe.training.course import encode
+from mlpipe.training.loading import encode
 
 MODERATE, LARGE = 0.1, 0.25
 MOST_ROWS = 100_000

@@ -36,10 +36,6 @@ def faults_to_rule_out(task: Task, assessment: Assessment) -> list[Fault]:
     return lacks + _missed_limits(task, assessment, ALPHA / 2, by_estimate=("floor",))
 
 
-def objections(task: Task, assessment: Assessment) -> list[str]:
-    return [fault.text for fault in faults_to_rule_out(task, assessment)]
-
-
 def clear_faults(
     task: Task, assessment: Assessment, reference: Reference, alpha: float, standing: Collection[Kind] = ()
 ) -> list[Fault]:
@@ -81,7 +77,7 @@ def _drop(
     if name not in reference or not task.is_probed:
         return None
     metric, (before, error) = task.metrics[name], reference[name]
-    large = _LARGE_DROP if metric.bounds == (0, 1) else _LARGE_RELATIVE_DROP * abs(before)
+    large = _LARGE_DROP if metric.is_share else _LARGE_RELATIVE_DROP * abs(before)
     by_chance = (
         0 if "drop" in standing else -ndtri(alpha / len(_watched(task))) * np.hypot(error, assessment.errors[name])
     )

@@ -3,7 +3,7 @@
 import re
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter, getitem
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from mlpipe.algorithms.base import STOPPED_ON, STYLE, Batch, Lesson, Spread
+from mlpipe.algorithms.base import STOPPED_ON, STYLE, Batch, Blocks, DistributedEstimator, MergingEstimator
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.rows import Rows
@@ -22,7 +22,7 @@ from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.stored import stored
 from mlpipe.tasks.base import Task
-from mlpipe.training.course import encode, learn_encoder, load_held_out, load_table, rows_at_once
+from mlpipe.training.loading import encode, learn_encoder, load_held_out, load_table, rows_at_once
 from mlpipe.training.sampling import join_samples, plan_rates, sample_block
 
 _ROWS_TO_STOP_ON = 50_000
@@ -42,15 +42,15 @@ class Fit:
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Teacher:
-    """Rows that fit in one table are loaded and encoded once, and shared by every algorithm."""
+@dataclass(frozen=True)
+class Fold:
+    """Some rows to learn from. Those that fit in one table are loaded and encoded once, for every algorithm."""
 
     client: Client
     task: Task
     rows: Rows
     counts: pd.DataFrame
-    """Their census, for sampling."""
+    """By class and group, for sampling."""
     encoder: Future
     widths: tuple[int, int]
     """Of a row: with indicators, and without."""
@@ -58,8 +58,10 @@ class Teacher:
     """All the rows, or a random sample of as many as fit."""
     batch: Future
     mean_weight: Future
-    check_table: Future | None = None
-    check: Future | None = None
+    validation_table: Future | None
+    validation: Future | None
+    stage: str
+    """Names its tasks. Dask's dashboard draws tasks of one name as one node, and cannot draw a cycle."""
     _samples: dict[tuple[int, bool], Future] = field(default_factory=dict)
 
     def fit(self, name: str, params: dict[str, Any] | Future) -> Future:
@@ -70,21 +72,22 @@ class Teacher:
 
     def fit_first(self, name: str, params: Any, rows: int) -> Future:
         """On a random sample, for a trial."""
-        return self.fit_batch(name, params, submit(self.client, "cut", getitem, self.batch, slice(rows), priority=5))
+        sample = submit(self.client, "cut", getitem, self.batch, slice(rows), priority=5)
+        return replace(self, stage="try").fit_batch(name, params, sample)
 
     def fit_batch(
         self, name: str, params: Any, rows: Future | Rows, start: Future | None = None, blocks: int = 1
     ) -> Future:
-        arguments = (self.task, name, params, rows, self.encoder, self.check, start, blocks, self.mean_weight)
-        return submit(self.client, f"fit {name}", fit_block, *arguments, priority=ALGORITHMS[name].slowness)
+        arguments = (self.task, name, params, rows, self.encoder, self.validation, start, blocks, self.mean_weight)
+        return submit(self.client, f"{self.stage} {name}", fit_block, *arguments, priority=ALGORITHMS[name].priority)
 
-    def most_rows(self, name: str) -> int:
+    def max_rows(self, name: str) -> int:
         algorithm = ALGORITHMS[name]
-        return algorithm.block_rows(self.widths[algorithm.is_narrow], self.task.classes)
+        return algorithm.max_rows(self.widths[algorithm.is_narrow], self.task.classes)
 
-    def plan_samples(self, names: list[str], rows: Rows) -> None:
+    def draw_samples(self, names: list[str], rows: Rows) -> None:
         """Draw, in one pass over the rows, the samples that these algorithms need."""
-        limits = {self.most_rows(name) for name in names if ALGORITHMS[name].past_one_block == "sample"}
+        limits = {self.max_rows(name) for name in names if ALGORITHMS[name].takes_sample}
         keys = [(limit, rows is self.rows) for limit in sorted(limits) if not self._fits_in(rows, limit)]
         keys = [key for key in keys if key not in self._samples]
         plans = [plan_rates(self.task, self.counts, min(limit, self.rows.count)) for limit, _ in keys]
@@ -102,28 +105,28 @@ class Teacher:
         return rows is self.rows and rows.count <= min(limit, rows_at_once(self.task))
 
     def _fit_on(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
-        algorithm, limit = ALGORITHMS[name], self.most_rows(name)
-        if algorithm.past_one_block == "together":
+        algorithm, limit = ALGORITHMS[name], self.max_rows(name)
+        if issubclass(algorithm, DistributedEstimator):
             return self._fit_together(rows, name, params, earlier)
         if self._fits_in(rows, limit):
             return self.fit_batch(name, params, self.batch)
-        if algorithm.past_one_block == "sample":
-            self.plan_samples([name], rows)
+        if algorithm.takes_sample:
+            self.draw_samples([name], rows)
             return self.fit_batch(name, params, self._samples[limit, rows is self.rows], earlier)
         limit = min(limit, rows_at_once(self.task))
         blocks, count = rows.blocks(limit), -(-self.rows.count // limit)
-        if algorithm.past_one_block == "continue":
+        if not issubclass(algorithm, MergingEstimator):
             for block in blocks:
                 earlier = self.fit_batch(name, params, block, earlier, count)
             return earlier  # type: ignore[return-value]
         fits = [earlier or self.fit_batch(name, params, blocks.pop(0), None, count)]
-        start = fits[0] if algorithm.shares_start else None
+        start = fits[0] if algorithm.shares_init else None
         fits += [self.fit_batch(name, params, block, start, count) for block in blocks]
         return submit(self.client, f"merge {name}", merge_fits, name, fits)
 
     def _fit_together(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
         """Waits for the fit."""
-        start, task, limit = partial(submit, self.client, priority=9, queued=False), self.task, self.most_rows(name)
+        start, task, limit = partial(submit, self.client, priority=9, queued=False), self.task, self.max_rows(name)
         began = time.perf_counter()
         if self._fits_in(rows, limit):
             tables, blocks = [self.table], [start("encode", attrgetter("x"), self.batch)]
@@ -132,17 +135,17 @@ class Teacher:
             blocks = [start("encode", _encoded, table, self.encoder) for table in tables]
         sizes = self.client.gather([start("count", len, block) for block in blocks])
         tables, blocks = ([own for own, size in zip(each, sizes, strict=True) if size] for each in (tables, blocks))
-        spread = Spread(
-            self.client,
-            start,
-            blocks,
-            list(filter(None, sizes)),
-            lambda: [start("groups", groups_of, table, task.contract) for table in tables],
-            task.contract.seed,
-            params.result() if isinstance(params, Future) else params,
-            earlier and earlier.result().fitted,
+        estimator: Any = ALGORITHMS[name](
+            params=params.result() if isinstance(params, Future) else params,
+            random_state=task.contract.seed,
+            init=earlier and earlier.result().fitted,
         )
-        return start(f"fit {name}", Fit, *ALGORITHMS[name].fit(spread), sum(sizes), time.perf_counter() - began)
+
+        def groups() -> list[Future]:
+            return [start("groups", groups_of, table, task.contract) for table in tables]
+
+        fitted = estimator.fit_blocks(Blocks(self.client, start, blocks, list(filter(None, sizes)), groups))
+        return start(f"{self.stage} {name}", Fit, *fitted, sum(sizes), time.perf_counter() - began)
 
 
 def _mean_weight(batch: Batch) -> float:
@@ -153,31 +156,21 @@ def _encoded(table: Any, encoder: Encoder) -> Any:
     return encoder.encode(table)
 
 
-def prepare_teacher(
-    client: Client, task: Task, rows: Rows, counts: pd.DataFrame, check: Rows | None, encoder: Future | None = None
-) -> Teacher:
-    """Call `measure_width` on it next."""
-    table = submit(client, "load rows", load_table, task, rows.first(rows_at_once(task)), priority=10)
-    encoder = encoder or submit(client, "learn encoding", learn_encoder, task, table, priority=10)
-    batch = submit(client, "encode", encode, task, table, encoder, True, priority=10)
-    teacher = Teacher(
-        client, task, rows, counts, encoder, (0, 0), table, batch, submit(client, "weigh", _mean_weight, batch)
-    )
-    if check:
-        teacher.check_table = submit(client, "load rows", load_held_out, task, check, priority=10)
-        teacher.check = submit(client, "encode", encode, task, teacher.check_table, encoder, False, priority=10)
-    return teacher
-
-
-def measure_width(teachers: list[Teacher]) -> None:
-    """Waits for the encoders. How many rows an algorithm takes at once depends on how wide they come out."""
-    client = teachers[0].client
-    widths = [
-        submit(client, "measure width", attrgetter("width", "narrow_width"), teacher.encoder, priority=10)
-        for teacher in teachers
-    ]
-    for teacher, own in zip(teachers, client.gather(widths), strict=True):
-        teacher.widths = own
+def encode_folds(
+    client: Client, task: Task, pairs: Sequence[tuple[Rows, Rows | None]], counts: pd.DataFrame, encoder: Future | None
+) -> list[Fold]:
+    """Each pair has rows to learn from, and perhaps rows to validate on. Without `encoder`, each learns its own."""
+    start, folds, widths = partial(submit, client, priority=10), [], []
+    for rows, held_out in pairs:
+        table = start("load rows", load_table, task, rows.first(rows_at_once(task)))
+        its_encoder = encoder or start("learn encoding", learn_encoder, task, table)
+        batch = start("encode", encode, task, table, its_encoder, True)
+        held_table = held_out and start("load rows", load_held_out, task, held_out)
+        held_batch = held_table and start("encode", encode, task, held_table, its_encoder, False)
+        weight, stage = start("weigh", _mean_weight, batch), "fit" if held_out else "refit"
+        folds.append(Fold(client, task, rows, counts, its_encoder, (0, 0), table, batch, weight, held_table, held_batch, stage))
+        widths.append(start("measure width", attrgetter("width", "narrow_width"), its_encoder))
+    return [replace(fold, widths=width) for fold, width in zip(folds, client.gather(widths), strict=True)]
 
 
 def fit_block(
@@ -186,7 +179,7 @@ def fit_block(
     params: dict[str, Any],
     rows: Batch | Rows,
     encoder: Encoder,
-    check: Batch | None,
+    eval_set: Batch | None,
     start: Fit | None,
     blocks: int,
     mean_weight: float,
@@ -194,22 +187,20 @@ def fit_block(
     """With `start`, an algorithm that merges gives this block's own fit, and any other the fit of all rows so far."""
     algorithm = ALGORITHMS[name]
     batch = rows if isinstance(rows, Batch) else encode(task, load_table(task, rows), encoder, True)
-    goes_on = start if start and not algorithm.merge else Fit(None, {}, 0, 0)
+    goes_on = start if start and not issubclass(algorithm, MergingEstimator) else Fit(None, {}, 0, 0)
     if not batch.weight.any():
         return goes_on
     began = time.perf_counter()
-    check = check[:_ROWS_TO_STOP_ON] if check else None
     seed = (task.contract.seed + (0 if isinstance(rows, Batch) else int(rows.span[0] * 997))) % 2**31
     weight = goes_on.weight + float(batch.weight.sum())
     # Blocks share one unit of weight, or a heavy block would count no more than a light one.
     batch = replace(batch, weight=batch.weight / (batch.weight.mean() if isinstance(rows, Batch) else mean_weight))
-    lesson = Lesson(
-        _with_every_class(batch, task.classes), task.classes, seed, params, check, start and start.fitted, blocks
-    )
+    batch_to_fit = _with_every_class(batch, task.classes)
+    estimator = algorithm(task.classes, params, seed, blocks, init=start and start.fitted)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        fitted, settled = algorithm.fit(lesson)
+        estimator.fit(batch_to_fit.x, batch_to_fit.y, batch_to_fit.weight, eval_set and eval_set[:_ROWS_TO_STOP_ON])
     seconds, told = goes_on.seconds + time.perf_counter() - began, sorted({*goes_on.warnings, *_told(caught)})
-    return Fit(fitted, goes_on.params or settled, goes_on.rows + len(batch), seconds, goes_on.is_update, weight, told)
+    return Fit(estimator.model_, goes_on.params or estimator.params_, goes_on.rows + len(batch), seconds, goes_on.is_update, weight, told)
 
 
 def _told(caught: list[warnings.WarningMessage]) -> Iterator[str]:
@@ -232,14 +223,14 @@ def _with_every_class(batch: Batch, classes: int) -> Batch:
 def merge_fits(name: str, fits: list[Fit]) -> Fit:
     fits = [fit for fit in fits if fit.rows]
     weights = np.array([fit.weight or fit.rows for fit in fits], float)
-    merged = ALGORITHMS[name].merge([fit.fitted for fit in fits], weights / weights.sum())  # type: ignore[misc]
+    merged = ALGORITHMS[name].merge([fit.fitted for fit in fits], weights / weights.sum())  # type: ignore[attr-defined]
     rows, seconds = sum(fit.rows for fit in fits), sum(fit.seconds for fit in fits)
     told = sorted({text for fit in fits for text in fit.warnings})
     return Fit(merged, fits[0].params, rows, seconds, fits[0].is_update, weights.sum(), told)
 
 
-def held_out_margins(fits: list[Fit], checks: list[Batch]) -> np.ndarray:
-    return np.vstack([fit.fitted.margins(check.x) for fit, check in zip(fits, checks, strict=True)])
+def held_out_margins(fits: list[Fit], batches: list[Batch]) -> np.ndarray:
+    return np.vstack([fit.fitted.margins(batch.x) for fit, batch in zip(fits, batches, strict=True)])
 
 
 def settled_params(fits: list[Fit], is_exact: bool = False) -> dict[str, Any]:

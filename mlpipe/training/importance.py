@@ -13,7 +13,7 @@ from mlpipe.algorithms.base import Batch
 from mlpipe.features.encoded import Encoded, stack
 from mlpipe.tasks.base import Head, Task
 from mlpipe.tasks.metrics import Measured, Truth, finite
-from mlpipe.training.course import Holdout
+from mlpipe.training.loading import Holdout
 from mlpipe.training.fitting import Fit
 
 MOST_COLUMNS = 40
@@ -43,18 +43,18 @@ def main_columns(task: Task, batch: Batch) -> list[str]:
     return [name for name, _ in gains.most_common(MOST_COLUMNS)]
 
 
-class _Bench:
+class _Sample:
     """Some validation rows of each fold, with the fit that did not learn from them."""
 
     def __init__(
-        self, task: Task, fits: list[Fit], checks: list[Batch], holdout: Holdout, head: Head, rows: int
+        self, task: Task, fits: list[Fit], batches: list[Batch], holdout: Holdout, head: Head, rows: int
     ) -> None:
         self.task, self.fits, self.head = task, fits, head
-        starts = np.cumsum([0, *map(len, checks)])
+        starts = np.cumsum([0, *map(len, batches)])
         picked, self.truth = _balanced(holdout.truth, task.classes, rows)
         self.pieces = [
-            check.x[picked[(start <= picked) & (picked < start + len(check))] - start]
-            for check, start in zip(checks, starts, strict=False)
+            batch.x[picked[(start <= picked) & (picked < start + len(batch))] - start]
+            for batch, start in zip(batches, starts, strict=False)
         ]
         self.plain = self._measure(self._margins([lambda x: x])[0])
         self.seconds_a_row = self._seconds / len(self.truth)
@@ -88,37 +88,37 @@ def _balanced(truth: Truth, classes: int, most: int) -> tuple[np.ndarray, Truth]
     return rows, replace(truth[rows], weight=truth.weight[rows] / rates[rows])
 
 
-def _speed_alone(fit: Fit, check: Batch) -> dict[str, Any]:
-    x, began = check.x[:_ROWS_FOR_ROBUSTNESS], time.process_time()
+def _speed_alone(fit: Fit, batch: Batch) -> dict[str, Any]:
+    x, began = batch.x[:_ROWS_FOR_ROBUSTNESS], time.process_time()
     fit.fitted.margins(x)
     seconds = (time.process_time() - began) / len(x)
     return {"score_seconds_per_million": seconds * 1e6, "robustness": {}, "importance": [], "importance_rows": 0}
 
 
 def probe(
-    task: Task, fits: list[Fit], checks: list[Batch], holdout: Holdout, head: Head, columns: list[str], is_winner: bool
+    task: Task, fits: list[Fit], batches: list[Batch], holdout: Holdout, head: Head, columns: list[str], is_winner: bool
 ) -> dict[str, Any]:
     """Speed of scoring, robustness and permutation importance; for the winner also the columns it could do without."""
     if not task.is_probed:
-        return _speed_alone(fits[0], checks[0])
+        return _speed_alone(fits[0], batches[0])
     random, columns = np.random.default_rng(task.contract.seed), columns[:MOST_COLUMNS]
-    width = checks[0].x.numbers.shape[1] + checks[0].x.codes.shape[1] + task.classes
+    width = batches[0].x.numbers.shape[1] + batches[0].x.codes.shape[1] + task.classes
 
-    def bench(rows: int, changes: int) -> _Bench:
+    def sample(rows: int, changes: int) -> _Sample:
         rows = min(rows * 2 // max(2, task.classes), _MOST_CELLS // width // changes)
-        return _Bench(task, fits, checks, holdout, head, max(100, rows))
+        return _Sample(task, fits, batches, holdout, head, max(100, rows))
 
     def shuffled(*names: str) -> Change:
         return lambda x: x.replaced(names, x[random.permutation(len(x))])
 
-    damaged = bench(_ROWS_FOR_ROBUSTNESS, 2)
+    damaged = sample(_ROWS_FOR_ROBUSTNESS, 2)
     missing, outliers = damaged.losses(
         [
             lambda x: x.with_gaps(MISSING_SHARE, random),
             lambda x: x.with_outliers(OUTLIER_SHARE, OUTLIER_DEVIATIONS, random),
         ]
     )
-    permuted = bench((_ROWS_FOR_THE_WINNER if is_winner else _ROWS_FOR_IMPORTANCE) // len(columns), len(columns))
+    permuted = sample((_ROWS_FOR_THE_WINNER if is_winner else _ROWS_FOR_IMPORTANCE) // len(columns), len(columns))
     ids = permuted.truth.ids
     losses = permuted.losses([shuffled(name) for name in columns])
     importance = [{"column": name, **loss.interval(ids)} for name, loss in zip(columns, losses, strict=True)]

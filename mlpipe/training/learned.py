@@ -86,10 +86,10 @@ def record_of(storage: Storage, run: str) -> Record:
     return Record(storage / "learned" / run)
 
 
-def forget_old_records(storage: Storage, but: str | None) -> None:
+def forget_old_records(storage: Storage, but: Record | None) -> None:
     """A few are kept for rollbacks."""
     for folder in (storage / "learned").children()[:-_RECORDS_KEPT]:
-        if folder.name != but:
+        if Record(folder) != but:
             folder.remove()
 
 

@@ -10,8 +10,8 @@ from mlpipe.fairness.groups import group_name
 from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Measured, Outcome, Truth
-from mlpipe.training.contest import Candidate, Contest
-from mlpipe.training.course import Holdout
+from mlpipe.training.fits import Fits, Folds
+from mlpipe.training.loading import Holdout
 from mlpipe.training.fitting import Fit, held_out_margins, settled_params
 
 _SHARES = (1 / 27, 1 / 9, 1 / 3)
@@ -19,32 +19,19 @@ _FEWEST_ROWS, _MOST_ROWS = 20, 200_000
 _MOST_GROUPS = 12
 
 
-def learning_curve(contest: Contest, winner: Candidate) -> Future:
-    """A blend is stood for by its heaviest member. The last point is the fit that was already made."""
-    client, task = contest.client, contest.task
-    name = max(winner.members, key=winner.members.__getitem__)
-    full = contest.candidates[name]
-    params = submit(client, "settle parameters", _in_its_style, task.params(name), full.fits)
-    teacher = contest.teachers[0]
-    most = min(teacher.rows.count, teacher.most_rows(name), contest.course.rows_at_once, _MOST_ROWS)
+def learning_curve(folds: Folds, full: Fits) -> Future:
+    """The last point is the fit that was already made."""
+    client, task, name, first = folds.client, folds.task, full.algorithm, folds.each[0]
+    params = submit(client, "settle style", _in_its_style, task.params(name), full.by_fold)
+    most = min(first.rows.count, first.max_rows(name), folds.plan.rows_at_once, _MOST_ROWS)
     sizes = [int(share * most) for share in _SHARES if share * most >= _FEWEST_ROWS]
-    margins = [
-        submit(
-            client,
-            "score curve",
-            held_out_margins,
-            [t.fit_first(name, params, rows) for t in contest.teachers],
-            contest.checks,
-        )
-        for rows in sizes
-    ]
-    return submit(
-        client, "learning curve", _curve, task, name, sizes, full.fits[0], [*margins, full.margins], contest.holdout
-    )
+    fits = [[fold.fit_first(name, params, rows) for fold in folds.each] for rows in sizes]
+    margins = [submit(client, "score curve", held_out_margins, by_fold, folds.validation) for by_fold in fits]
+    return submit(client, "learning curve", _curve, task, name, sizes, full.by_fold[0], [*margins, full.margins], folds.holdout)
 
 
 def _in_its_style(params: dict[str, Any], fits: list[Fit]) -> dict[str, Any]:
-    """Trying every style again for each point would take longer than the contest did."""
+    """Trying every style again for each point would take longer than the fits did."""
     return params | {name: value for name, value in settled_params(fits).items() if name == STYLE}
 
 

@@ -16,30 +16,27 @@ from mlpipe.scoring.row_expectations import row_expectations
 from mlpipe.state.storage import digest
 from mlpipe.tasks.base import Head, Task
 from mlpipe.tasks.membership import Membership
-from mlpipe.training.contest import Candidate, Contest
+from mlpipe.training.candidates import Candidate
+from mlpipe.training.fits import Folds
 from mlpipe.training.drift import profile_of
-from mlpipe.training.fitting import Fit
+from mlpipe.training.fitting import Fit, Fold
 from mlpipe.training.importance import main_columns
 
 
 class Packager:
-    def __init__(self, contest: Contest, dataset: Dataset) -> None:
-        client, task, batch = contest.client, contest.task, contest.last_teacher.batch
-        self.contest = contest
-        self.main_columns = submit(client, "find main columns", main_columns, task, batch)
+    def __init__(self, folds: Folds, dataset: Dataset) -> None:
+        client, task = folds.client, folds.task
+        self.main_columns = submit(client, "find main columns", main_columns, task, folds.final.batch)
         self._profile_of = cache(partial(submit, client, "profile", profile_of, task))
         files = list(dataset.intake.accepted_by_file())
         self._origin = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
 
-    def model(self, candidate: Candidate, fit: Future) -> Future:
-        contest, origin = self.contest, self._origin | {"algorithms": list(candidate.members)}
-        teacher = contest.teacher_of(candidate)
-        pieces = (teacher.encoder, fit, candidate.assessment.head, candidate.membership)
-        by_group = candidate.repair_of is not None and candidate.membership is None
-        context = (by_group, self.main_columns, origin, self._profile_of(teacher.batch))
-        return submit(
-            contest.client, "package", _model, contest.task.contract, candidate.name, *pieces, *context, priority=5
-        )
+    def model(self, candidate: Candidate, fold: Fold, fit: Future, membership: Future | None) -> Future:
+        pieces = (candidate.name, fold.encoder, fit, candidate.assessment.head, membership)
+        by_group = candidate.repair_of is not None and membership is None
+        origin = self._origin | {"algorithms": list(candidate.members)}
+        context = (by_group, self.main_columns, origin, self._profile_of(fold.batch))
+        return submit(fold.client, "package", _model, fold.task.contract, *pieces, *context, priority=5)
 
 
 def misfit(champion: Model, task: Task) -> str | None:

@@ -16,7 +16,7 @@ from mlpipe.data.rows import Rows
 from mlpipe.features.encoded import stack
 from mlpipe.features.encoder import Encoder
 from mlpipe.tasks.base import Task
-from mlpipe.training.course import encode, load_table
+from mlpipe.training.loading import encode, load_table
 
 _SHARE_FOR_THE_RARE = 0.3
 _MOST_ROWS_A_STRATUM = 20_000

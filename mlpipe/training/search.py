@@ -15,23 +15,23 @@ from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.tasks.base import Task
 from mlpipe.training.assessment import assess
-from mlpipe.training.course import Holdout
-from mlpipe.training.fitting import Fit, Teacher, held_out_margins
+from mlpipe.training.loading import Holdout
+from mlpipe.training.fitting import Fit, Fold, held_out_margins
 
 Params = dict[str, dict[str, Any]]
 _MOST_DRAWS = 2000
 
 
-def search_params(teachers: list[Teacher], holdout: Future, fixed: Params, budget: timedelta) -> Params:
+def search_params(folds: list[Fold], holdout: Future, fixed: Params, budget: timedelta) -> Params:
     """Parameters that the contract sets stay as they are. A trial that has started is finished."""
-    client, task = teachers[0].client, teachers[0].task
+    client, task = folds[0].client, folds[0].task
     deadline = time.monotonic() + budget.total_seconds()
     best = {name: (-np.inf, params) for name, params in fixed.items()}
     trials, running = _trials(fixed, best, task.contract.seed), {}
 
     def start(name: str, params: dict[str, Any]) -> Future:
-        fits = [teacher.fit_first(name, params, teacher.most_rows(name)) for teacher in teachers]
-        merit = submit(client, f"try {name}", _merit, task, fits, [t.check for t in teachers], holdout, priority=5)
+        fits = [fold.fit_first(name, params, fold.max_rows(name)) for fold in folds]
+        merit = submit(client, f"assess {name}", _merit, task, fits, [fold.validation for fold in folds], holdout, priority=5)
         running[merit] = (name, params)
         return merit
 
@@ -61,5 +61,5 @@ def _trials(fixed: Params, best: dict[str, Any], seed: int) -> Iterator[tuple[st
             yield trial
 
 
-def _merit(task: Task, fits: list[Fit], checks: list[Batch], holdout: Holdout) -> float:
-    return assess(task, held_out_margins(fits, checks), holdout).merit(task, task.metric_name)
+def _merit(task: Task, fits: list[Fit], batches: list[Batch], holdout: Holdout) -> float:
+    return assess(task, held_out_margins(fits, batches), holdout.truth).merit(task, task.metric_name)

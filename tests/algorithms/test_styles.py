@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from lessons import learn_encoding
+from lessons import fit, learn_encoding
 from sklearn.ensemble import ExtraTreesClassifier
 
 from mlpipe import stored
@@ -42,18 +42,19 @@ def noisy():
 @pytest.mark.parametrize("classes", [2, 3])
 def test_forest_grows_fully_where_near_rows_are_alike(classes):
     rows, check = families(classes)
-    model, params = random_forest.fit(Lesson(rows, classes, check=check))
+    forest = fit("random_forest", classes, rows, check)
+    model, params = forest.model_, forest.params_
     margins = stored.loads(stored.dumps(model)).margins(check.x)
     assert params[STYLE] == "fully grown"
     assert np.mean((margins.argmax(axis=1) if classes > 2 else margins[:, 0] > 0) == check.y) > 0.93
-    assert stored.dumps(random_forest.fit(Lesson(rows, classes, params=params))[0]) == stored.dumps(model)
+    assert stored.dumps(fit("random_forest", classes, rows, params=params).model_) == stored.dumps(model)
     np.testing.assert_allclose(model.margins(check.x[:1]), margins[:1], atol=1e-9)
 
 
 def test_forest_stays_limited_on_noise_for_a_number_and_when_told_how_to_grow():
-    lessons = [(noisy(), 2, {}), (families(0), 0, {}), (families(2), 2, {"max_depth": 3})]
-    for (rows, check), classes, params in lessons:
-        model = random_forest.fit(Lesson(rows, classes, params=params, check=check))[0]
+    cases = [(noisy(), 2, {}), (families(0), 0, {}), (families(2), 2, {"max_depth": 3})]
+    for (rows, check), classes, params in cases:
+        model = fit("random_forest", classes, rows, params=params, check=check).model_
         assert isinstance(model, random_forest.Forest)
 
 
@@ -68,8 +69,8 @@ def test_stored_trees_vote_as_scikit_learns_do():
 def test_last_boosting_fit_takes_more_and_smaller_steps_unless_the_contract_sets_any():
     rows, check = noisy()
     for asked, is_slowed in [({}, True), ({"learning_rate": 0.1}, False)]:
-        trial = gradient_boosting.fit(Lesson(rows[:2400], 2, params=asked, check=check))[1]
-        last = gradient_boosting.fit(Lesson(rows, 2, params=trial))[1]
+        trial = fit("gradient_boosting", 2, rows[:2400], params=asked, check=check).params_
+        last = fit("gradient_boosting", 2, rows, params=trial).params_
         assert (last["num_iterations"] > trial["num_iterations"]) == is_slowed
         assert (last["learning_rate"] < trial["learning_rate"]) == is_slowed
 
@@ -82,12 +83,9 @@ def test_folds_settle_on_their_commonest_style():
 @pytest.mark.parametrize("unit", [None, 1e-4, 1e6])
 def test_blend_shares_weight_between_halves_of_the_truth_and_leaves_out_the_useless(unit):
     one, other, noise = RANDOM(0).normal(size=(3, 20_000, 1))
-    signal, contract = (one + other)[:, 0], Contract.model_construct()
-    if unit:
-        task, y = Regression(contract), unit * (signal + RANDOM(1).normal(size=len(signal)))
-    else:
-        task, y = BinaryClassification(contract, spellings=[0, 1]), (RANDOM(1).logistic(size=len(signal)) < signal) * 1
-    truth, unit = Truth(y, np.ones(len(y)), pd.DataFrame(index=range(len(y)))), unit or 1
-    weights = choose_weights(task, {"one": 2 * one * unit, "noise": 3 * noise * unit, "other": 2 * other * unit}, truth)
+    signal, classes = (one + other)[:, 0], 0 if unit else 2
+    y = unit * (signal + RANDOM(1).normal(size=len(signal))) if unit else (RANDOM(1).logistic(size=len(signal)) < signal) * 1
+    rows, unit = (y, np.ones(len(y)), classes), unit or 1
+    weights = choose_weights({"one": 2 * one * unit, "noise": 3 * noise * unit, "other": 2 * other * unit}, *rows)
     assert weights == pytest.approx({"one": 0.5, "other": 0.5}, abs=0.03)
-    assert choose_weights(task, {"right": (one + other) * unit, "noise": noise * unit}, truth) == {}
+    assert choose_weights({"right": (one + other) * unit, "noise": noise * unit}, *rows) == {}

@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 import pytest
-from lessons import learn_encoding, vectors
+from lessons import fit as fit_estimator, learn_encoding, vectors
 from sklearn.metrics import roc_auc_score
 
 from mlpipe import stored
-from mlpipe.algorithms.base import Batch, Lesson
+from mlpipe.algorithms.base import Batch, IncrementalEstimator, MergingEstimator
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.tasks.base import BLEND
 from mlpipe.tasks.classification import Classification
@@ -75,14 +75,14 @@ def data(classes, kinds=KINDS, positives=0.5, with_nothing=False):
 
 
 def fit(name, classes, rows, **options):
-    return ALGORITHMS[name].fit(Lesson(rows, classes, **options))[0]
+    return fit_estimator(name, classes, rows, **options).model_
 
 
 @cache
 def usual(name, classes):
     rows, fresh = data(classes)
-    model, params = ALGORITHMS[name].fit(Lesson(rows, classes, check=fresh[:200]))
-    return model, params, fresh[200:]
+    estimator = fit_estimator(name, classes, rows, fresh[:200])
+    return estimator.model_, estimator.params_, fresh[200:]
 
 
 def skill(model, fresh, classes):
@@ -117,6 +117,15 @@ def test_gives_one_answer_where_there_is_nothing_to_learn(name, classes):
     margins = fit(name, classes, rows, check=fresh).margins(fresh.x)
     assert np.isfinite(margins).all()
     assert np.ptp(margins, axis=0).max() < 1e-9
+
+
+@every_algorithm
+def test_predicts_as_a_scikit_learn_estimator_does(name, classes):
+    rows, fresh = data(classes, ("number",))
+    estimator = ALGORITHMS[name](classes).fit(rows.x, rows.y)
+    assert np.corrcoef(estimator.predict(fresh.x), fresh.y)[0, 1] > 0.7
+    if classes:
+        np.testing.assert_allclose(estimator.predict_proba(fresh.x) @ np.ones(classes), 1)
 
 
 @every_algorithm
@@ -167,14 +176,17 @@ def test_follows_the_heavier_rows(name, classes):
     assert skill(weighted, fresh, classes) > 0.55
 
 
-@pytest.mark.parametrize(("name", "classes"), [case for case in CASES if ALGORITHMS[case[0]].updates])
+@pytest.mark.parametrize(("name", "classes"), [case for case in CASES if issubclass(ALGORITHMS[case[0]], IncrementalEstimator | MergingEstimator)])
 def test_blocks_are_about_as_good_as_one_fit(name, classes):
     algorithm, (whole, _, fresh) = ALGORITHMS[name], usual(name, classes)
     rows, check = data(classes)[0], data(classes)[1][:200]
-    first = fit(name, classes, rows[: ROWS // 2], check=check, blocks=2)
-    start = first if algorithm.shares_start or not algorithm.merge else None
-    second = fit(name, classes, rows[ROWS // 2 :], check=check, blocks=2, start=start)
-    model = algorithm.merge([first, second], np.array([0.5, 0.5])) if algorithm.merge else second
+    estimator, rest = fit_estimator(name, classes, rows[: ROWS // 2], check, n_blocks=2), rows[ROWS // 2 :]
+    first = estimator.model_
+    if issubclass(algorithm, MergingEstimator):
+        second = fit(name, classes, rest, check=check, n_blocks=2, init=first if algorithm.shares_init else None)
+        model = algorithm.merge([first, second], np.array([0.5, 0.5]))
+    else:
+        model = estimator.partial_fit(rest.x, rest.y, rest.weight, check).model_
     assert stored.dumps(model) != stored.dumps(first)
     assert skill(model, fresh, classes) > skill(whole, fresh, classes) - 0.04
 
@@ -212,6 +224,16 @@ SETTINGS = {
 def test_parameter_has_an_effect(name, key):
     classes = 0 if name == "linear_regression" else 2
     rows, fresh = data(classes, ("number", "category", "date", "vector"), positives=0.3)
-    assert key in ALGORITHMS[name].parameters(classes)
+    assert key in ALGORITHMS[name].parameter_names(classes)
     plain, changed = (fit(name, classes, rows, check=fresh, params=own) for own in ({}, {key: SETTINGS[name][key]}))
     assert np.abs(plain.margins(fresh.x) - changed.margins(fresh.x)).max() > 0.01
+
+
+def test_scikit_learns_network_goes_on_from_weights_that_are_written_into_it():
+    """Not a promise of scikit-learn's. If this fails, `NeuralNetwork._rounds` needs another way to start from `init`."""
+    from sklearn.neural_network import MLPRegressor
+
+    x, network = np.ones((4, 2)), MLPRegressor(hidden_layer_sizes=[2], learning_rate_init=1e-9, batch_size=4)
+    for layer in network.partial_fit(x, np.ones(4)).coefs_ + network.intercepts_:
+        layer[:] = 7
+    assert np.allclose(network.partial_fit(x, np.ones(4)).coefs_[0], 7)

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from lessons import learn_encoding
+from lessons import fit, learn_encoding
 
 from mlpipe.algorithms.base import Lesson
 from mlpipe.algorithms.catalogue import ALGORITHMS
@@ -11,7 +11,7 @@ from mlpipe.algorithms.catalogue import ALGORITHMS
 
 def line(name, table, column, y, classes, params):
     _, rows = learn_encoding(table, {column: "number"}, y, classes)
-    explanation = ALGORITHMS[name].fit(Lesson(rows, classes, params=params))[0].explain(rows.x, ["y"])
+    explanation = fit(name, classes, rows, params=params).model_.explain(rows.x, ["y"])
     return explanation["intercepts"]["y"], explanation["terms"][0]["coefficient"]
 
 
@@ -24,7 +24,7 @@ def test_least_squares_on_advertising(reference):
 @pytest.mark.parametrize("params", [{"C": np.inf}, {"penalty": None}])
 def test_unpenalised_logistic_regression_on_default(reference, params):
     table = pq.read_table(reference / "default.parquet")
-    assert params.keys() <= ALGORITHMS["logistic_regression"].parameters(2)
+    assert params.keys() <= ALGORITHMS["logistic_regression"].parameter_names(2)
     y = (table["default"].to_pandas() == "Yes").to_numpy(int)
     intercept, slope = line("logistic_regression", table, "balance", y, 2, params)
     assert (round(intercept, 4), round(slope, 7)) == (-10.6513, 0.0054989)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lessons import learn_encoding
+from lessons import fit, learn_encoding
 from sklearn.metrics import roc_auc_score
 
 from mlpipe import stored
@@ -79,7 +79,7 @@ def test_item_is_one_token_whatever_the_order():
 def test_learns_in_any_script(cues, gap, filler):
     (table, y), (fresh, truth) = notes(300, 0, cues, gap, filler), notes(100, 1, cues, gap, filler)
     encoder, rows = learn_encoding(table, TYPES, y, 2)
-    model = ALGORITHMS["logistic_regression"].fit(Lesson(rows, 2))[0]
+    model = fit("logistic_regression", 2, rows).model_
     assert ((model.margins(encoder.encode(fresh))[:, 0] > 0) == truth).all()
 
 
@@ -143,7 +143,7 @@ def test_without_a_target_like_texts_are_near():
 def explained(name, cues, written):
     table, y = notes(cues=cues)
     encoder, rows = learn_encoding(table, TYPES, y, len(cues))
-    fitted = ALGORITHMS[name].fit(Lesson(rows, len(cues)))[0]
+    fitted = fit(name, len(cues), rows).model_
     calibration = fit_calibration(fitted.margins(rows.x), y)
     head = TwoClasses(list(cues), calibration, 0.5) if len(cues) == 2 else ManyClasses(list(cues), calibration)
     asked = pa.table({"note": texts(written), "age": np.zeros(len(written))})

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import mlpipe
-from mlpipe.training import course
+from mlpipe.training import loading
 
 FEW_TREES = {"n_estimators": 3, "num_leaves": 4}
 NUMBERS = {"marker": {"type": "number"}, "noise": {"type": "number"}}
@@ -114,7 +114,7 @@ def main():
     with mlpipe.up(folder / "binary.yaml", prefect_port=0, mlflow_port=0, dashboard_port=0):
         for name in CONTRACTS:
             # Small blocks, so that what is stored only for large data is stored too.
-            with patch.object(course, "_MOST_CELLS_AT_ONCE", 8000) if name == "large" else nullcontext():
+            with patch.object(loading, "_MOST_CELLS_AT_ONCE", 8000) if name == "large" else nullcontext():
                 result = mlpipe.run(folder / f"{name}.yaml")
             assert result["outcome"] == "promoted", result["reason"]
             for model in ["champion", *(line["algorithm"] for line in result["candidates"])]:

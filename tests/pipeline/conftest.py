@@ -15,7 +15,7 @@ def sides_of(dask_client):
     def split(folder):
         project = folder.project
         ledger = read_ledger(project.storage)
-        intake = take_in(dask_client, project, take_snapshot(project), ledger)
+        intake = take_in(dask_client, project, take_snapshot(project), ledger.key_columns, ledger.arrivals)
         if not intake.rows["accepted"]:
             return intake, pd.DataFrame({"side": []})
         rows = split_rows(dask_client, intake, project.storage, ledger.split).everything

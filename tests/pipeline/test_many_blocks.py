@@ -12,7 +12,7 @@ import mlpipe
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.dataset import COUNT, LABEL
 from mlpipe.tasks.classification import BinaryClassification
-from mlpipe.training import course
+from mlpipe.training import loading
 from mlpipe.training.sampling import plan_rates
 
 LEARN_ONLINE = {"logistic_regression", "naive_bayes", "svm", "knn", "neural_network", "random_forest"}
@@ -21,7 +21,7 @@ NAMES = [*sorted(LEARN_ONLINE), "gradient_boosting", "decision_tree"]
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(course, "_MOST_CELLS_AT_ONCE", 25_000)
+    monkeypatch.setattr(loading, "_MOST_CELLS_AT_ONCE", 25_000)
 
 
 def lines(result):
@@ -73,7 +73,7 @@ def test_an_update_by_time_takes_in_the_rows_that_the_cut_off_passed(folder, sma
 
 
 def test_a_sample_is_stated_and_stands_for_the_whole(folder, small_blocks, monkeypatch):
-    monkeypatch.setitem(ALGORITHMS, "decision_tree", replace(ALGORITHMS["decision_tree"], block_rows=lambda *_: 3000))
+    monkeypatch.setattr(ALGORITHMS["decision_tree"], "block_rows", 3000)
     result = folder.contract(algorithms=["decision_tree"]).add("a", patients(30_000)).run()
     assert result["candidates"][0]["rows_used"] == pytest.approx(3000, rel=0.1)
     assert mlpipe.predict(folder.path, patients(5000, 1)).probability.mean() == pytest.approx(0.35, abs=0.02)

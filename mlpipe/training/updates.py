@@ -6,6 +6,7 @@ from typing import Any
 from distributed import Client, Future
 
 from mlpipe import stored
+from mlpipe.algorithms.base import IncrementalEstimator, MergingEstimator
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.rows import Rows
@@ -13,7 +14,7 @@ from mlpipe.data.split import TRAINING, Split
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.state.storage import Storage
-from mlpipe.training.course import Course
+from mlpipe.training.plan import FoldPlan
 from mlpipe.training.fitting import Fit
 
 MOST_GROWTH = 1.3
@@ -28,11 +29,11 @@ class Update:
     first_rows: int
 
 
-def plan_update(client: Client, storage: Storage, dataset: Dataset, course: Course) -> Update | None:
+def plan_update(client: Client, storage: Storage, dataset: Dataset, plan: FoldPlan) -> Update | None:
     """None unless every row that was learned from is still there, unchanged and under the same contract."""
     index = _index(storage)
     rows, files = dataset.rows(TRAINING), dataset.intake.accepted_by_file()
-    if not index or index["terms"] != _terms(dataset, course) or not index["files"].items() < files.items():
+    if not index or index["terms"] != _terms(dataset, plan) or not index["files"].items() < files.items():
         return None
     earlier = Split(**index["split"])
     moved_on = (earlier.validation_from or 0) <= (dataset.split.validation_from or 0)
@@ -54,19 +55,19 @@ def plan_update(client: Client, storage: Storage, dataset: Dataset, course: Cour
 
 
 def remember_fits(
-    storage: Storage, dataset: Dataset, course: Course, encoder: Future, fits: dict[str, Future], update: Update | None
+    storage: Storage, dataset: Dataset, plan: FoldPlan, encoder: Future, fits: dict[str, Future], update: Update | None
 ) -> None:
     """Data that a worker can load at once is quick to learn afresh, and is not kept.
 
     Nor are weighted fits: most algorithms cannot give new rows a weight against what they learned before.
     """
     rows, folder = dataset.rows(TRAINING).count, storage / "fits"
-    fits = {name: fit for name, fit in fits.items() if name in ALGORITHMS and ALGORITHMS[name].updates}
+    fits = {name: fit for name, fit in fits.items() if issubclass(ALGORITHMS[name], IncrementalEstimator | MergingEstimator)}
     name = f"{dataset.intake.snapshot.digest}.msgpack"
-    if rows > course.rows_at_once and fits and not (course.contract.search or course.contract.weight):
+    if rows > plan.rows_at_once and fits and not (plan.contract.search or plan.contract.weight):
         (folder / "index.json").remove()
         submit(encoder.client, "keep fits", _save, folder / name, encoder, fits).result()
-        index = {"terms": _terms(dataset, course), "files": dataset.intake.accepted_by_file(), "rows": rows}
+        index = {"terms": _terms(dataset, plan), "files": dataset.intake.accepted_by_file(), "rows": rows}
         index |= {"split": asdict(dataset.split), "file": name, "algorithms": list(fits)}
         (folder / "index.json").write_json(index | {"first_rows": update.first_rows if update else rows})
         for file in folder.children():
@@ -90,8 +91,8 @@ def _index(storage: Storage) -> dict[str, Any] | None:
         return None
 
 
-def _terms(dataset: Dataset, course: Course) -> list[Any]:
-    return [dataset.intake.snapshot.contract, course.task.labels]
+def _terms(dataset: Dataset, plan: FoldPlan) -> list[Any]:
+    return [dataset.intake.snapshot.contract, plan.task.labels]
 
 
 def _save(file: Storage, encoder: Encoder, fits: dict[str, Fit]) -> None:

@@ -14,7 +14,7 @@ from mlpipe.scoring.model import Model, load_model
 from mlpipe.tasks.base import Counts, Head, Supervised, Task
 from mlpipe.tasks.metrics import Outcome, Truth
 from mlpipe.training.assessment import Assessment, assess_outcome
-from mlpipe.training.course import Holdout, holdout_of, load_table, rows_at_once
+from mlpipe.training.loading import Holdout, holdout_of, load_table, rows_at_once
 
 CHALLENGER, UNREPAIRED = "challenger", "unrepaired"
 _ROWS_FOR_SLICES = 50_000
@@ -31,14 +31,14 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Confirmation:
+class Evaluation:
     assessments: dict[str, Assessment]
     """Tallies count every row. Metrics are of the first `metric_rows`, a random sample where there are more."""
     metric_rows: int
     scored: Future
 
 
-def confirm(client: Client, task: Task, rows: Rows, model: Future) -> Confirmation:
+def evaluate(client: Client, task: Task, rows: Rows, model: Future) -> Evaluation:
     first, *others = rows.blocks(rows_at_once(task))
     scored = submit(client, "score test rows", _score, task, first, model, priority=9)
     tallies = [submit(client, "score test rows", _score_and_count, task, block, model, priority=8) for block in others]
@@ -46,7 +46,7 @@ def confirm(client: Client, task: Task, rows: Rows, model: Future) -> Confirmati
     counted = client.gather(tallies)
     for name, own in assessments.items():
         assessments[name] = replace(own, tally=sum((block[name] for block in counted if name in block), own.tally))
-    return Confirmation(assessments, count, scored)
+    return Evaluation(assessments, count, scored)
 
 
 def _score(task: Task, rows: Rows, model: Model) -> Scored:
@@ -74,7 +74,7 @@ def _assess(task: Task, scored: Scored) -> tuple[dict[str, Assessment], int]:
 
 def weak_slices(task: Task, validation: Holdout, margins: np.ndarray, test: Scored) -> list[dict[str, Any]]:
     """Found on the validation rows and confirmed on the test rows."""
-    if not isinstance(task, Supervised):
+    if not task.predicted:
         return []
     rows = slice(min(_ROWS_FOR_SLICES, rows_at_once(task) // 2))
     outcomes = [

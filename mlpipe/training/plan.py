@@ -1,4 +1,4 @@
-"""What is learned from which rows: the task, the folds, and loading rows on a worker."""
+"""The fold plan: which rows are learned from, which choose, and which test."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -21,26 +21,17 @@ from mlpipe.features.parts import as_floats
 from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.catalogue import task_type
-from mlpipe.tasks.metrics import Truth
+from mlpipe.training.loading import rows_at_once
 
 FEWEST_ROWS = 50
 FEW_OF_A_CLASS = 10
-_MOST_CELLS_AT_ONCE = 10_000_000
 _MOST_ROWS_TO_CHOOSE_ON = 200_000
 _MOST_ROWS_TO_REFIT = 250_000
 _ENOUGH_OF_A_CLASS = 300
-_ROWS_TO_VET = 1_000_000
-_EFFECT_FOLD = 3
 
 
 @dataclass(frozen=True)
-class Holdout:
-    table: pa.Table
-    truth: Truth
-
-
-@dataclass(frozen=True)
-class Course:
+class FoldPlan:
     task: Task
     folds: list[tuple[Rows, Rows]]
     """Rows to learn from, and rows to choose on: one pair, or several on a small table."""
@@ -68,13 +59,7 @@ class Course:
         return rows_at_once(self.task)
 
 
-def rows_at_once(task: Task) -> int:
-    """How many rows a worker loads as one table."""
-    width = sum(column.size or 1 for column in task.contract.features.values())
-    return max(1000, _MOST_CELLS_AT_ONCE // (width + task.text_bytes + task.extra_cells))
-
-
-def plan_course(client: Client, dataset: Dataset) -> Course:
+def plan_folds(client: Client, dataset: Dataset) -> FoldPlan:
     development, test = dataset.rows(TRAINING, VALIDATION), dataset.rows(TEST)
     if dataset.everything.count < FEWEST_ROWS:
         raise InputError(
@@ -84,8 +69,9 @@ def plan_course(client: Client, dataset: Dataset) -> Course:
     task = replace(_task_for(dataset), has_repeated_units=bool(dataset.contract.id or dataset.copied_rows))
     if texts := [name for name, column in task.contract.features.items() if column.type in ("text", "items")]:
         task = replace(task, text_bytes=submit(client, "measure texts", _bytes_a_row, development, texts).result())
-    if task.vetted_columns:
-        _vet(client, task, dataset)
+    segments = dataset.intake.usable_segments
+    broken, read = sum((Counter(each.broken) for each in segments), Counter[str]()), sum(each.rows for each in segments)
+    submit(client, "check rows", task.check_rows, dataset.all_rows(), broken, read).result()
     by_side = {side: class_counts(dataset, task, side) for side in (TRAINING, VALIDATION, TEST)}
     rarest = int(by_side[VALIDATION].min()) if task.classes else dataset.rows(VALIDATION).count
     can_fold = task.cross_validates and not dataset.split.time
@@ -102,7 +88,7 @@ def plan_course(client: Client, dataset: Dataset) -> Course:
         for_rarest = min(validation.count * 2000 // max(rarest, 1), 2 * rows_at_once(task))
         most = max(min(_MOST_ROWS_TO_CHOOSE_ON, rows_at_once(task)), for_rarest)
         pairs = [(dataset.rows(TRAINING), validation.first(most))]
-    return Course(task, pairs, development, test, dataset.all_rows(), _check_sides(dataset, task, by_side))
+    return FoldPlan(task, pairs, development, test, dataset.all_rows(), _check_sides(dataset, task, by_side))
 
 
 def class_counts(dataset: Dataset, task: Task, *sides: int) -> np.ndarray:
@@ -122,13 +108,6 @@ def _task_for(dataset: Dataset) -> Task:
     for segment in reversed(dataset.intake.usable_segments):
         spellings.update(segment.spellings)
     return task_type(dataset.contract).for_labels(dataset.contract, counts, spellings)
-
-
-def _vet(client: Client, task: Task, dataset: Dataset) -> None:
-    segments = dataset.intake.usable_segments
-    broken = sum((Counter(segment.broken) for segment in segments), Counter[str]())
-    sample = submit(client, "load rows", dataset.all_rows().first(_ROWS_TO_VET).load, task.vetted_columns)
-    submit(client, "vet rows", task.vet, sample, broken, sum(segment.rows for segment in segments)).result()
 
 
 def _bytes_a_row(rows: Rows, columns: list[str]) -> int:
@@ -173,39 +152,3 @@ def _check_sides(dataset: Dataset, task: Task, by_side: dict[int, np.ndarray]) -
     return notes
 
 
-def load_table(task: Task, rows: Rows) -> pa.Table:
-    contract = task.contract
-    roles = [name for role, name in contract.roles.items() if role not in ("id", "time")]
-    return task.prepare(rows.load([*contract.features, *contract.group_columns, *roles, CONTENT]))
-
-
-def load_held_out(task: Task, rows: Rows) -> pa.Table:
-    return task.hold_out(load_table(task, rows))
-
-
-def holdout_of(task: Task, tables: list[pa.Table]) -> Holdout:
-    table = pa.concat_tables(tables).unify_dictionaries().combine_chunks()
-    ids = table[UNIT].to_numpy() if task.has_repeated_units else None
-    return Holdout(table, Truth(task.target(table), weights_of(task, table), groups_of(table, task.contract), ids))
-
-
-def learn_encoder(task: Task, table: pa.Table) -> Encoder:
-    weighed = weights_of(task, table) > 0
-    if task.contract.weight and len(set(task.target(table)[weighed][:100_000])) < min(2, max(1, task.classes)):
-        raise InputError(f"{task.contract.weight!r} is 0 in all rows, or in all but one class's. Fix the weights.")
-    types: dict[str, str] = {name: column.type for name, column in task.contract.features.items()}
-    return task.learn_encoder(table, types, _effect_folds(table))
-
-
-def encode(task: Task, table: pa.Table, encoder: Encoder, to_learn_from: bool) -> Batch:
-    x = encoder.encode(table, _effect_folds(table) if to_learn_from else None)
-    return Batch(x, task.target(table), weights_of(task, table))
-
-
-def weights_of(task: Task, table: pa.Table) -> np.ndarray:
-    name = task.contract.weight
-    return as_floats(table[name]) if name else np.ones(len(table))
-
-
-def _effect_folds(table: pa.Table) -> np.ndarray:
-    return draw(table[UNIT].to_numpy(), _EFFECT_FOLD, FOLDS)

@@ -1,0 +1,82 @@
+"""A candidate is one algorithm or a blend of several, with its decision rule, and perhaps a repair."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.tasks.base import BLEND, Head, Task
+from mlpipe.tasks.blend import Blend, choose_weights, combined
+from mlpipe.tasks.metrics import Truth
+from mlpipe.training.assessment import Assessment, assess
+from mlpipe.training.fitting import Fit
+
+Margins = dict[str, np.ndarray]
+"""By algorithm, for some held-out rows."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    members: dict[str, float]
+    """The algorithms in it, and their weights."""
+    assessment: Assessment
+    """On the validation rows."""
+    member_heads: tuple[Head, ...] = ()
+    """Of a blend: they bring its members' margins to one scale."""
+    repair_of: "Candidate | None" = None
+
+    @property
+    def unrepaired(self) -> "Candidate":
+        return self.repair_of or self
+
+    def margins(self, margins: Margins) -> np.ndarray:
+        parts = [margins[name] for name in self.members]
+        return combined(parts, self.member_heads, list(self.members.values())) if self.member_heads else parts[0]
+
+    def joined(self, fits: list[Fit]) -> Fit:
+        """One fit from those of its members."""
+        if not self.member_heads:
+            return fits[0]
+        names, weights = list(self.members), list(self.members.values())
+        blend = Blend(names, [fit.fitted for fit in fits], list(self.member_heads), weights)
+        params = {f"weight_{name}": round(weight, 3) for name, weight in self.members.items()}
+        return Fit(blend, params, max(fit.rows for fit in fits), sum(fit.seconds for fit in fits))
+
+
+def candidates_of(task: Task, assessments: dict[str, Assessment], margins: Margins, truth: Truth) -> list[Candidate]:
+    """Each algorithm, and their blend if that is better than the best of them."""
+    singles = [Candidate(name, {name: 1.0}, assessments[name]) for name in task.candidates if name in assessments]
+    heads = {single.name: single.assessment.head for single in singles if not ALGORITHMS[single.name].holds_rows}
+    if BLEND not in task.candidates or len(heads) < 2:
+        return singles
+    evidence = {name: head.evidence(margins[name]) for name, head in heads.items()}
+    if not (weights := choose_weights(evidence, truth.y, truth.weight, task.classes)):
+        return singles
+    blend = replace(singles[0], name=BLEND, members=weights, member_heads=tuple(heads[name] for name in weights))
+    return [*singles, replace(blend, assessment=assess(task, blend.margins(margins), truth))]
+
+
+def repairs_of(task: Task, candidate: Candidate, margins: Margins, truth: Truth, hints: Any) -> list[Candidate]:
+    """From the tightest aim to the loosest."""
+    scores, head = candidate.margins(margins), candidate.assessment.head
+    heads = [replace(head, rule=rule) for rule in task.repair_rules(head.outcome(scores), hints, truth)]  # type: ignore[type-var]
+    name = f"{candidate.name}_repaired"
+    return [replace(candidate, name=name, assessment=assess(task, scores, truth, head, hints), repair_of=candidate) for head in heads]
+
+
+def ranked(task: Task, candidates: list[Candidate]) -> list[Candidate]:
+    """The best first."""
+    head_starts = task.head_starts.get(task.metric_name, {})
+    return sorted(candidates, key=lambda each: -each.assessment.merit(task, task.metric_name) - head_starts.get(each.name, 0))
+
+
+def may_ship(task: Task, candidate: Candidate) -> bool:
+    return all(map(task.may_ship, candidate.members))
+
+
+def cost_of(task: Task, best: Assessment, other: Assessment) -> float:
+    """What is given up in the fallback metric: points of one that runs from 0 to 1, and a share of any other."""
+    metric, before = task.metrics[task.fallback_metric], best.value(task.fallback_metric)
+    return metric.sign * (before - other.value(task.fallback_metric)) / (1 if metric.is_share else abs(before) or 1)

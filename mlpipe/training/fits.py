@@ -1,0 +1,109 @@
+"""Each algorithm's fits on the folds, and its margins for the rows that they held out."""
+
+from dataclasses import dataclass
+from textwrap import shorten
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import Client, Future
+
+from mlpipe.algorithms.base import DistributedEstimator
+from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.data.dataset import Dataset
+from mlpipe.data.split import TRAINING, VALIDATION
+from mlpipe.errors import MlpipeError
+from mlpipe.fairness.policy import OperatingPoint
+from mlpipe.futures import submit
+from mlpipe.tasks.base import BLEND, Task
+from mlpipe.training.assessment import Assessment, assess
+from mlpipe.training.fitting import Fit, Fold, encode_folds, held_out_margins, settled_params
+from mlpipe.training.loading import Holdout, holdout_of
+from mlpipe.training.plan import FoldPlan
+from mlpipe.training.updates import Update
+
+
+@dataclass(frozen=True)
+class Folds:
+    client: Client
+    plan: FoldPlan
+    each: list[Fold]
+    final: Fold
+    """The rows of the fits that go into the models."""
+    holdout: Future
+    """The validation rows of all folds, in turn."""
+    counts: pd.DataFrame
+    """Of the training and validation rows."""
+    update: Update | None
+
+    @property
+    def task(self) -> Task:
+        return self.plan.task
+
+    @property
+    def validation(self) -> list[Future | None]:
+        return [fold.validation for fold in self.each]
+
+
+@dataclass(frozen=True)
+class Fits:
+    algorithm: str
+    by_fold: list[Future]
+    final: Future
+    margins: Future
+    assessment: Assessment
+
+
+@dataclass(frozen=True)
+class Failure:
+    algorithm: str
+    reason: str
+
+
+def algorithms_to_fit(task: Task) -> list[str]:
+    """The slowest first."""
+    return sorted((name for name in task.candidates if name != BLEND), key=lambda name: -ALGORITHMS[name].priority)
+
+
+def prepare_folds(client: Client, dataset: Dataset, plan: FoldPlan, update: Update | None) -> Folds:
+    task, all_counts = plan.task, dataset.counts(TRAINING, VALIDATION)
+    counts = all_counts if plan.is_cross_validated else dataset.counts(TRAINING)
+    pairs = [*plan.folds, *([(plan.development, None)] if plan.is_cross_validated else [])]
+    folds = encode_folds(client, task, pairs, counts, update.encoder if update else None)
+    each = folds[: len(plan.folds)]
+    for fold in each:
+        fold.draw_samples([name for name in algorithms_to_fit(task) if not (update and name in update.fits)], fold.rows)
+    holdout = submit(client, "hold out", holdout_of, task, [fold.validation_table for fold in each], priority=8)
+    return Folds(client, plan, each, folds[-1], holdout, all_counts, update)
+
+
+def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Failure:
+    """Waits for the cluster. An error of the algorithm's own is returned, so that the others can go on."""
+    client, update = folds.client, folds.update
+    if update and name in update.fits:
+        fits = [folds.each[0].update(name, params, update.new_rows, update.fits[name])]
+    else:
+        fits = [fold.fit(name, params) for fold in folds.each]
+    final = final_fit(folds.final, name, fits) if folds.plan.is_cross_validated else fits[0]
+    margins = submit(client, f"score {name}", held_out_margins, fits, folds.validation, priority=5)
+    assessed = submit(client, f"assess {name}", _assess, folds.task, margins, folds.holdout, final, priority=5)
+    error = assessed.exception()
+    if isinstance(error, MlpipeError | OSError):
+        raise error
+    if error:
+        return Failure(name, f"{type(error).__name__}: {shorten(str(error), 300)}")
+    return Fits(name, fits, final, margins, assessed.result())
+
+
+def final_fit(fold: Fold, name: str, earlier: list[Future]) -> Future:
+    # A required rate was set on the earlier fits' scores, and holds only for a fit whose scores are spread like theirs.
+    is_exact = fold.task.contract.operating_point != OperatingPoint()
+    params = submit(fold.client, "settle parameters", settled_params, earlier, is_exact, priority=5)
+    if issubclass(ALGORITHMS[name], DistributedEstimator):
+        return fold.update(name, params, fold.rows, earlier[0])
+    return fold.fit(name, params)
+
+
+def _assess(task: Task, margins: np.ndarray, holdout: Holdout, final: Fit) -> Assessment:
+    """Takes the final fit only so that its failure is the algorithm's too."""
+    return assess(task, margins, holdout.truth)
