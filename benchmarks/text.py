@@ -18,7 +18,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
-from mlpipe.algorithms.base import Batch, Lesson
 from mlpipe.algorithms.linear import LogisticRegression as Ours
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import fit_encoder

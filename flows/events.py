@@ -10,6 +10,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.states import Completed, State
 
 from mlpipe.errors import explain_os_error
+from mlpipe.offline import offline
 from mlpipe.progress import heard_by, warn
 from mlpipe.running.idle import Result
 
@@ -24,7 +25,7 @@ _WARNINGS = {
 @contextmanager
 def reporting() -> Iterator[None]:
     try:
-        with heard_by(APILogHandler()):
+        with offline(), heard_by(APILogHandler()):
             yield
     except OSError as error:
         raise explain_os_error(error) from error

@@ -6,19 +6,18 @@ Every command is also a Python call of the same name: `mlpipe.run("contract.yaml
 from importlib import import_module
 from typing import Any
 
-from mlpipe.offline import stay_offline
+from mlpipe.offline import offline
 
 __version__ = "0.1.0"
 
 COMMANDS = ("demo", "init", "check", "run", "predict", "audit", "status", "promote", "rollback", "clean", "up")
 
-stay_offline()
-
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that one command does not pay for another's imports.
     if name in COMMANDS:
-        return getattr(import_module(f"mlpipe.commands.{name}"), name)
+        with offline():
+            return offline()(getattr(import_module(f"mlpipe.commands.{name}"), name))
     raise AttributeError(f"module 'mlpipe' has no attribute {name!r}")
 
 

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import mlpipe  # noqa: F401  (switches off calls home before any library loads)
+from mlpipe.offline import stay_offline
+
+stay_offline()
 
 pytest_plugins = ["servers", "projects"]
 

@@ -159,7 +159,7 @@ class DistributedEstimator(Estimator):
 
     takes_sample = False
 
-    def fit_blocks(self, blocks: Blocks) -> tuple[Fitted, dict[str, Any]]:
+    def fit_blocks(self, blocks: Blocks) -> tuple[Any, dict[str, Any]]:
         raise NotImplementedError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import Batch, Estimator, STOPPED_ON, STYLE, mean_loss
+from mlpipe.algorithms.base import STOPPED_ON, STYLE, Batch, Estimator, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -114,7 +114,9 @@ class GradientBoosting(Estimator):
         names = [self.params[STYLE]] if STYLE in self.params else list(styles)[: _styles_to_try(x, classes)]
         fits = {name: self._grow(rows, x, usual | styles[name], eval_set) for name in names}
         if len(names) > 1:
-            names.sort(key=lambda name: mean_loss(fits[name][0].margins(eval_set.x), eval_set.y, eval_set.weight, classes))
+            names.sort(
+                key=lambda name: mean_loss(fits[name][0].margins(eval_set.x), eval_set.y, eval_set.weight, classes)
+            )
         model, params = fits[names[0]]
         return model, params | {STYLE: names[0], STOPPED_ON: len(x)}
 
@@ -130,4 +132,6 @@ class GradientBoosting(Estimator):
             setup["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest_share)
             stop_on = (eval_set.x.for_trees(), (eval_set.y - center) / scale, eval_set.weight)
         trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, stop_on)
-        return Boosted(trees, center, scale), params | {"num_iterations": lightgbm_trees.booster(trees).current_iteration()}
+        return Boosted(trees, center, scale), params | {
+            "num_iterations": lightgbm_trees.booster(trees).current_iteration()
+        }

@@ -102,7 +102,11 @@ class NearestNeighbours(IncrementalEstimator):
         params: dict[str, Any] = {"n_neighbors": count, "weights": "distance", "nprobe": 4} | self.params
         if params["weights"] not in ("distance", "uniform"):
             raise ValueError("weights must be distance or uniform")
-        index = _faiss().deserialize_index(start.index_bytes) if start else _new_index(x, params["nprobe"], self.random_state)
+        index = (
+            _faiss().deserialize_index(start.index_bytes)
+            if start
+            else _new_index(x, params["nprobe"], self.random_state)
+        )
         index.add(x)
         held = [rows.x.numbers, rows.x.codes, rows.y, rows.weight.astype(np.float32)]
         if start:

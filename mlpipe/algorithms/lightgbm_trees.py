@@ -1,7 +1,6 @@
 """Growing and scoring LightGBM trees, which are kept as LightGBM's own model text."""
 
 import os
-import re
 from functools import lru_cache
 from typing import Any
 

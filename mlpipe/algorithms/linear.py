@@ -109,13 +109,18 @@ class LinearRegression(MergingEstimator):
             if is_usual and _start_near_the_answer(model, matrix, rows):
                 warnings.simplefilter("ignore")  # It is stopped early on purpose.
             model.fit(matrix, rows.y, sample_weight=rows.weight)
-        weights, *of_words = np.split(np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]]))
+        weights, *of_words = np.split(
+            np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]])
+        )
         word_weights = [np.ascontiguousarray(own * stretch) for own in of_words]
         return Linear(weights, np.atleast_1d(model.intercept_), self.n_classes > 0, word_weights), params
 
     @staticmethod
     def merge(models: list[Linear], shares: np.ndarray) -> Linear:
-        weights, intercepts = average([m.weights for m in models], shares), average([m.intercepts for m in models], shares)
+        weights, intercepts = (
+            average([m.weights for m in models], shares),
+            average([m.intercepts for m in models], shares),
+        )
         word_weights = [average(own, shares) for own in zip(*(m.word_weights for m in models), strict=True)]
         return Linear(weights, intercepts, models[0].gives_log_odds, word_weights)
 

@@ -133,5 +133,9 @@ class NeuralNetwork(IncrementalEstimator):
 
         setup = {name: value for name, value in params.items() if name != "max_iter"}
         # The rows come in a random order already.
-        model = (MLPClassifier if self.n_classes else MLPRegressor)(shuffle=False, random_state=self.random_state, **setup)
-        return model, partial(model.partial_fit, classes=np.arange(self.n_classes)) if self.n_classes else model.partial_fit
+        model = (MLPClassifier if self.n_classes else MLPRegressor)(
+            shuffle=False, random_state=self.random_state, **setup
+        )
+        return model, partial(
+            model.partial_fit, classes=np.arange(self.n_classes)
+        ) if self.n_classes else model.partial_fit

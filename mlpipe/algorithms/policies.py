@@ -95,7 +95,11 @@ class BoostedPolicy(Estimator):
         asked = lightgbm_trees.main_names(self.params)
         # Every tree must be able to split on the action.
         params = defaults_for(len(x), x.shape[1], 0) | {"feature_fraction": 1.0} | asked
-        setup: dict[str, Any] = params | {"objective": "regression", "seed": self.random_state, "categorical_column": "0"}
+        setup: dict[str, Any] = params | {
+            "objective": "regression",
+            "seed": self.random_state,
+            "categorical_column": "0",
+        }
         check = matrices(eval_set) if eval_set and "num_iterations" not in asked else None
         rounds = setup.pop("num_iterations")
         trees = lightgbm_trees.grow(x, y, None, setup | ({"early_stopping_round": 30} if check else {}), rounds, check)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from mlpipe.algorithms import extra_trees, lightgbm_trees
-from mlpipe.algorithms.base import Batch, Fitted, MergingEstimator, STYLE, one_hot
+from mlpipe.algorithms.base import STYLE, Batch, Fitted, MergingEstimator, one_hot
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.base import Batch, MergingEstimator, STYLE, average, mean_loss, one_hot
+from mlpipe.algorithms.base import STYLE, Batch, MergingEstimator, average, mean_loss, one_hot
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -92,7 +92,10 @@ class SupportVectorMachine(MergingEstimator):
         if not (has_choice and eval_set) or self.params or self.init:
             return self._fit_style(rows, self.params.get(STYLE, "smooth"))
         trial = replace(self, n_blocks=1, params={"max_iter": 4})
-        smooth, fine = (_loss(trial._fit_style(rows[:_ROWS_A_TRIAL], style)[0], eval_set[:5000], self.n_classes) for style in _STYLES)
+        smooth, fine = (
+            _loss(trial._fit_style(rows[:_ROWS_A_TRIAL], style)[0], eval_set[:5000], self.n_classes)
+            for style in _STYLES
+        )
         return self._fit_style(rows, "fine" if fine < (1 - _GAIN_FOR_FINE) * smooth else "smooth")
 
     def _fit_style(self, rows: Batch, style: str) -> tuple[KernelMachine, dict[str, Any]]:
@@ -128,5 +131,8 @@ class SupportVectorMachine(MergingEstimator):
 
     @staticmethod
     def merge(models: list[KernelMachine], shares: np.ndarray) -> KernelMachine:
-        weights, intercepts = average([m.weights for m in models], shares), average([m.intercepts for m in models], shares)
+        weights, intercepts = (
+            average([m.weights for m in models], shares),
+            average([m.intercepts for m in models], shares),
+        )
         return replace(models[0], weights=weights, intercepts=intercepts)

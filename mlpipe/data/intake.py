@@ -123,7 +123,9 @@ class Intake:
         return Part(self.folder / f"{name}.arrow", is_test, pack_kept(kept))
 
 
-def take_in(client: Client, project: Project, snapshot: Snapshot, earlier_keys: KeyColumns, earlier_arrivals: dict[str, float]) -> Intake:
+def take_in(
+    client: Client, project: Project, snapshot: Snapshot, earlier_keys: KeyColumns, earlier_arrivals: dict[str, float]
+) -> Intake:
     contract = project.contract
     keys = key_columns(contract, earlier_keys)
     folder = project.storage / "parts" / rules_name(contract, [*keys, dict.fromkeys(content_columns(contract), "")])

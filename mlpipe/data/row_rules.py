@@ -39,4 +39,4 @@ def _skipped(rule: Rule, table: pa.Table) -> np.ndarray:
     skips = rule.kwargs.get("ignore_row_if")
     if rule.kind.looks_at == "presence" or skips in ("neither", "never"):
         return np.zeros(len(table), bool)
-    return missing.any(axis=0) if skips in ("either_value_is_missing", "any_value_is_missing") else missing.all(axis=0)
+    return missing.sum(axis=0) >= (1 if skips in ("either_value_is_missing", "any_value_is_missing") else len(missing))

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
 
 from distributed import Client, KilledWorker, Semaphore
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from mlpipe import __version__
 from mlpipe.data.files import without_secrets
 from mlpipe.data.snapshot import take_snapshot
-from mlpipe.errors import InputError, ServiceError
-from concurrent.futures import CancelledError
-from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
-from mlpipe.errors import SchedulerLost
+from mlpipe.errors import InputError, SchedulerLost, ServiceError
 from mlpipe.progress import say
 from mlpipe.services.dask_client import connect
 from mlpipe.services.memory import ENOUGH_BYTES, needed_for

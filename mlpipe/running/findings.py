@@ -10,13 +10,13 @@ from mlpipe.data.intake import Intake
 from mlpipe.data.quality import quality
 from mlpipe.errors import listed
 from mlpipe.fairness.gate import judge
-from mlpipe.tasks.base import Supervised, Task
+from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Z_95, finite
 from mlpipe.training.candidates import cost_of
-from mlpipe.training.selection import Selection
+from mlpipe.training.decision import Decision
 from mlpipe.training.evaluation import CHALLENGER, UNREPAIRED
 from mlpipe.training.plan import FoldPlan
-from mlpipe.training.decision import Decision
+from mlpipe.training.selection import Selection
 
 
 def about_data(intake: Intake) -> dict[str, Any]:

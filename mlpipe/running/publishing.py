@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from distributed import Future
+
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.intake import Intake
 from mlpipe.errors import MlpipeError
@@ -15,15 +17,14 @@ from mlpipe.running.run import Run
 from mlpipe.tracking.retention import remove_unlisted_row_models
 from mlpipe.tracking.runs import Logbook, logbook, verdict_tags
 from mlpipe.tracking.store import reaching_mlflow
-from distributed import Future
-from mlpipe.training.shortlist import Shortlist
-from mlpipe.training.evaluation import scores_the_same, weak_slices
-from mlpipe.training.fits import Folds
 from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
+from mlpipe.training.diagnostics import Diagnostics
+from mlpipe.training.evaluation import scores_the_same, weak_slices
+from mlpipe.training.fits import Folds
 from mlpipe.training.learned import record_of
 from mlpipe.training.promotion import Reason
-from mlpipe.training.diagnostics import Diagnostics
+from mlpipe.training.shortlist import Shortlist
 
 
 def publish_refusal(run: Run, intake: Intake, reason: str, **more: Any) -> Result:
@@ -59,7 +60,10 @@ def publish(
         findings = about_data(intake) | about_training(folds.plan, dataset, selection, decision)
         findings["audit"]["weak_slices"] = slices.result()
         findings["notes"] = [*findings["notes"], *folds.plan.notes]
-        findings["candidates"] = [*(lines[line.known["algorithm"]] for line in diagnostics.lines), *diagnostics.failed_lines]
+        findings["candidates"] = [
+            *(lines[line.known["algorithm"]] for line in diagnostics.lines),
+            *diagnostics.failed_lines,
+        ]
         findings["learning_curve"] = diagnostics.curve and diagnostics.curve.result()
         run.registry.withdraw_waiting()  # It was judged on data that is no longer the latest.
         reason = why_decided(run.project, task, selection, decision)
@@ -68,7 +72,9 @@ def publish(
             result["question"] = reason
         if decision.outcome == "promoted":
             record_of(run.project.storage, run.name).write(run.client, dataset.everything, decision.summary)
-            result |= _register(run, shortlist.entries[selection.chosen.name].model, decision, result, *logged[selection.chosen.name])
+            result |= _register(
+                run, shortlist.entries[selection.chosen.name].model, decision, result, *logged[selection.chosen.name]
+            )
         _remember_audits(run, decision)
         remove_unlisted_row_models(run.registry)
         run.note_training(dataset, {name: model for name, (_, model) in logged.items() if model}, "question" in result)
@@ -78,7 +84,9 @@ def publish(
         return result
 
 
-def _register(run: Run, model: Future, decision: Decision, result: Result, mlflow_run: str, model_id: str | None) -> Result:
+def _register(
+    run: Run, model: Future, decision: Decision, result: Result, mlflow_run: str, model_id: str | None
+) -> Result:
     """Returns what changes in the result once the new version has its alias."""
     registry = run.registry
     version = registry.register(mlflow_run, str(model_id), verdict_tags(result) | {"run": run.name}, result["reason"])

@@ -5,12 +5,12 @@ import shlex
 from mlpipe.errors import listed
 from mlpipe.state.project import Project
 from mlpipe.tasks.base import Task
-from mlpipe.training.selection import Refusal, Selection
-from mlpipe.training.evaluation import CHALLENGER
 from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
+from mlpipe.training.evaluation import CHALLENGER
 from mlpipe.training.faults import Fault
 from mlpipe.training.promotion import Reason
+from mlpipe.training.selection import Refusal, Selection
 
 _STANDING = {
     "pass": "passes the subgroup gate",
@@ -65,7 +65,8 @@ def why_decided(project: Project, task: Task, selection: Selection, decision: De
 def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
     if refusal.faults:
         advice = task.remedy + (", or lower `floors`." if task.contract.floors else ".")
-        return f"No candidate is good enough: the best is {best}, and {' and '.join(fault.text for fault in refusal.faults)}. {advice}"
+        faults = " and ".join(fault.text for fault in refusal.faults)
+        return f"No candidate is good enough: the best is {best}, and {faults}. {advice}"
     texts = [failure["text"] for failure in refusal.failures if failure["waiver"] is None]
     found = "; ".join(texts[:2]) + (f" (and {len(texts) - 2} more)" if len(texts) > 2 else "")
     if refusal.cheapest_way is not None:

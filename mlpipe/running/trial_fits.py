@@ -10,9 +10,9 @@ import pyarrow as pa
 from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
-from mlpipe.tasks.catalogue import task_type
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import fit_encoder
+from mlpipe.tasks.catalogue import task_type
 
 _ROWS = 300
 

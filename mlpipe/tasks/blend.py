@@ -38,7 +38,9 @@ def combined(margins: list[np.ndarray], heads: Sequence[Any], weights: list[floa
     return np.sum([w * head.evidence(own) for own, head, w in zip(margins, heads, weights, strict=True)], axis=0)
 
 
-def choose_weights(evidence: dict[str, np.ndarray], y: np.ndarray, weight: np.ndarray, classes: int) -> dict[str, float]:
+def choose_weights(
+    evidence: dict[str, np.ndarray], y: np.ndarray, weight: np.ndarray, classes: int
+) -> dict[str, float]:
     """Those that give the lowest loss, the heaviest first. Empty if the best candidate alone is about as good."""
     from scipy.optimize import Bounds, LinearConstraint, minimize
 

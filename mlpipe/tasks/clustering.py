@@ -32,7 +32,7 @@ def _inertia(truth: Truth, outcome: Outcome) -> Measured:
 @dataclass(frozen=True)
 class Clustering(Task):
     algorithms = ("kmeans",)
-    metrics = {"separation": Metric(_separation), "inertia_a_row": Metric(_inertia, -1, (0, np.inf))}  # noqa: RUF012
+    metrics = {"separation": Metric(_separation), "inertia_a_row": Metric(_inertia, -1, (0, np.inf))}
     fallback_metric = "separation"
     cross_validates = is_probed = False
     follows_champion = True

@@ -1,6 +1,6 @@
 """How a model does on held-out rows, and what stands between it and promotion."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from mlpipe.fairness.policy import Policy
 from mlpipe.tasks.base import Counts, Head, Task, Verdict
 from mlpipe.tasks.metrics import Outcome, Truth
-from mlpipe.training.loading import Holdout
 
 # A gap that is close to the limit, or nearly significant, on the validation rows often fails on the test rows.
 _CAUTIOUS_LIMIT = 0.9
@@ -47,9 +46,7 @@ def assess_outcome(task: Task, truth: Truth, outcome: Outcome, head: Head, with_
     return Assessment(head, metrics, errors, task.tally(truth, outcome, head, with_curves))
 
 
-def assess(
-    task: Task, margins: np.ndarray, truth: Truth, head: Head | None = None, hints: Any = None
-) -> Assessment:
+def assess(task: Task, margins: np.ndarray, truth: Truth, head: Head | None = None, hints: Any = None) -> Assessment:
     if not np.isfinite(margins).all():
         raise ValueError("the fit diverged; try smaller steps or more regularisation under `parameters`")
     head = head or task.fit_head(margins, truth)

@@ -63,13 +63,18 @@ def repairs_of(task: Task, candidate: Candidate, margins: Margins, truth: Truth,
     scores, head = candidate.margins(margins), candidate.assessment.head
     heads = [replace(head, rule=rule) for rule in task.repair_rules(head.outcome(scores), hints, truth)]  # type: ignore[type-var]
     name = f"{candidate.name}_repaired"
-    return [replace(candidate, name=name, assessment=assess(task, scores, truth, head, hints), repair_of=candidate) for head in heads]
+    return [
+        replace(candidate, name=name, assessment=assess(task, scores, truth, head, hints), repair_of=candidate)
+        for head in heads
+    ]
 
 
 def ranked(task: Task, candidates: list[Candidate]) -> list[Candidate]:
     """The best first."""
     head_starts = task.head_starts.get(task.metric_name, {})
-    return sorted(candidates, key=lambda each: -each.assessment.merit(task, task.metric_name) - head_starts.get(each.name, 0))
+    return sorted(
+        candidates, key=lambda each: -each.assessment.merit(task, task.metric_name) - head_starts.get(each.name, 0)
+    )
 
 
 def may_ship(task: Task, candidate: Candidate) -> bool:

@@ -10,18 +10,17 @@ from distributed import Client, Future
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import TEST, TRAINING, UNUSED, VALIDATION, Split
+from mlpipe.errors import DamagedModel
 from mlpipe.features.parts import as_floats
 from mlpipe.futures import submit
 from mlpipe.scoring.model import Model, load_model
-from mlpipe.errors import DamagedModel
 from mlpipe.state.ledger import Ledger
 from mlpipe.state.storage import Storage
 from mlpipe.tasks.base import Task, Verdict
 from mlpipe.tasks.metrics import Truth
 from mlpipe.training.assessment import Assessment, assess_outcome
-from mlpipe.training.evaluation import CHALLENGER, Scored
-from mlpipe.training.loading import holdout_of, load_table, rows_at_once
 from mlpipe.training.drift import drift
+from mlpipe.training.evaluation import CHALLENGER, Scored
 from mlpipe.training.faults import (
     ALPHA,
     Fault,
@@ -33,6 +32,7 @@ from mlpipe.training.faults import (
     reference_of,
 )
 from mlpipe.training.learned import Exposure, Record, Summary
+from mlpipe.training.loading import holdout_of, load_table, rows_at_once
 from mlpipe.training.packaging import misfit
 
 _ROWS_TO_COMPARE_ON = 200
@@ -108,7 +108,7 @@ def audit_champion(
 
     def on_rows_of(keys: set[str]) -> Future | None:
         rows = dataset.rows_not_in(files - keys, TRAINING, VALIDATION, TEST, UNUSED)
-        return rows and submit(client, "score new rows", _new_rows, task, rows, model, learned, challenger)
+        return submit(client, "score new rows", _new_rows, task, rows, model, learned, challenger) if rows else None
 
     compared = learned and submit(client, "score champion", _compare, task, model, learned, test, priority=9)
     on_unseen = on_rows_of(unseen)
@@ -117,7 +117,9 @@ def audit_champion(
         champion.version,
         found,
         champion.record.summary(),
-        *(future.result() if future else None for future in (compared, on_unseen, on_latest)),
+        comparison=compared.result() if compared else None,
+        since_training=on_unseen.result() if on_unseen else None,
+        latest=on_latest.result() if on_latest else None,
         latest_files=sorted(latest),
         audits=ledger.champion_audits.get(str(champion.version), 0) + 1,
     )

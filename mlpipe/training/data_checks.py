@@ -17,8 +17,8 @@ from mlpipe.features.parts import as_floats, one_array
 from mlpipe.futures import submit
 from mlpipe.state.ledger import Ledger
 from mlpipe.tasks.base import Task
-from mlpipe.training.loading import rows_at_once
 from mlpipe.training.drift import LARGE, stability_index
+from mlpipe.training.loading import rows_at_once
 
 _SHARP_SHIFT = 2.0
 """A population stability index. Moving a column by one and a half standard deviations gives about this."""

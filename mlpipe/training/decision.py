@@ -12,12 +12,12 @@ from mlpipe.state.ledger import Ledger
 from mlpipe.tasks.base import Task, Verdict
 from mlpipe.training.assessment import Assessment
 from mlpipe.training.champion import Champion, ChampionAudit, audit_champion
-from mlpipe.training.plan import FoldPlan
-from mlpipe.training.shortlist import Shortlist
 from mlpipe.training.evaluation import CHALLENGER, Evaluation, evaluate
 from mlpipe.training.faults import ALPHA, Fault, clear_faults, faults_to_rule_out, gate_faults, reference_of
 from mlpipe.training.learned import Summary
+from mlpipe.training.plan import FoldPlan
 from mlpipe.training.promotion import Evidence, Incumbent, Lead, Reason, decide
+from mlpipe.training.shortlist import Shortlist
 
 _MARGIN, _RELATIVE_MARGIN = 0.002, 0.005
 """Of a metric that runs from 0 to 1, and of any other."""
@@ -52,12 +52,12 @@ def judge_challenger(
     task, model = plan.task, shortlist.tested
     evaluation = evaluate(client, task, plan.test, model)
     challenger = evaluation.assessments[CHALLENGER]
-    standing = champion and audit_champion(client, task, dataset, champion, model, evaluation.scored, ledger)
+    standing = audit_champion(client, task, dataset, champion, model, evaluation.scored, ledger) if champion else None
     # A successor with the champion's fault would only silence the alarm.
     held_to = [*ledger.failed_before, *(standing.failures if standing else ())]
     training = _training_counts(dataset, task)
     audit = task.judge(challenger.tally, task.contract.fairness, failed_before=held_to, training=training)
-    incumbent = standing and _incumbent(task, dataset, challenger, standing)
+    incumbent = _incumbent(task, dataset, challenger, standing) if standing else None
     evidence = Evidence(
         has_candidate=not shortlist.selection.refusal,
         faults_on_test_rows=[*faults_to_rule_out(task, challenger), *gate_faults(audit)],

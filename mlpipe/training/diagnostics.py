@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import Future
@@ -13,14 +14,12 @@ from mlpipe.scoring.model import dump_model
 from mlpipe.tasks.base import Head, Task
 from mlpipe.training.assessment import Failures, validation_audit
 from mlpipe.training.candidates import Candidate, may_ship
-from mlpipe.training.fits import Folds
-from mlpipe.training.shortlist import Shortlist
-from functools import partial
 from mlpipe.training.faults import faults_to_rule_out
+from mlpipe.training.fits import Folds
 from mlpipe.training.fitting import Fit
 from mlpipe.training.importance import probe
 from mlpipe.training.learning_curve import learning_curve
-from mlpipe.training.packaging import Packager
+from mlpipe.training.shortlist import Shortlist
 
 _ROWS_TO_EXPLAIN_WITH = 5000
 
@@ -62,7 +61,9 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
     def start_probe(candidate: Candidate) -> Future:
         rows = (shortlist.fits_by_fold(candidate), folds.validation, folds.holdout)
         is_winner = candidate.name == chosen.unrepaired.name
-        return start(f"probe {candidate.name}", probe, task, *rows, candidate.assessment.head, shortlist.main_columns, is_winner)
+        return start(
+            f"probe {candidate.name}", probe, task, *rows, candidate.assessment.head, shortlist.main_columns, is_winner
+        )
 
     def start_line(candidate: Candidate) -> Line:
         entry, known = shortlist.entries[candidate.name], _known(task, candidate, chosen, failed_before)
@@ -74,7 +75,9 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
     empty = {"rows_used": 0, "fit_seconds": 0.0, "metrics": {}, "verdict": "error", "chosen": False}
     failed = [{"algorithm": failure.algorithm, **empty, "error": failure.reason} for failure in shortlist.failures]
     heaviest = shortlist.fits[max(chosen.members, key=chosen.members.__getitem__)]
-    return Diagnostics(list(map(start_line, candidates)), failed, learning_curve(folds, heaviest) if task.is_probed else None)
+    return Diagnostics(
+        list(map(start_line, candidates)), failed, learning_curve(folds, heaviest) if task.is_probed else None
+    )
 
 
 def _known(task: Task, candidate: Candidate, chosen: Candidate, failed_before: Failures) -> dict[str, Any]:

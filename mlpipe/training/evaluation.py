@@ -11,7 +11,7 @@ from distributed import Client, Future
 from mlpipe.data.rows import Rows
 from mlpipe.futures import submit
 from mlpipe.scoring.model import Model, load_model
-from mlpipe.tasks.base import Counts, Head, Supervised, Task
+from mlpipe.tasks.base import Counts, Head, Task
 from mlpipe.tasks.metrics import Outcome, Truth
 from mlpipe.training.assessment import Assessment, assess_outcome
 from mlpipe.training.loading import Holdout, holdout_of, load_table, rows_at_once

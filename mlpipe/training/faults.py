@@ -33,7 +33,7 @@ def gate_faults(audit: Verdict) -> list[Fault]:
 def faults_to_rule_out(task: Task, assessment: Assessment) -> list[Fault]:
     """Where the model has to show that it is good enough: it must beat guessing and meet each floor."""
     lacks = [Fault("skill", text) for text in task.lacks_skill(assessment.tally, assessment.metrics)]
-    return lacks + _missed_limits(task, assessment, ALPHA / 2, by_estimate=("floor",))
+    return lacks + _missed_limits(task, assessment, ALPHA / 2, by_estimate=["floor"])
 
 
 def clear_faults(

@@ -165,10 +165,12 @@ def encode_folds(
         table = start("load rows", load_table, task, rows.first(rows_at_once(task)))
         its_encoder = encoder or start("learn encoding", learn_encoder, task, table)
         batch = start("encode", encode, task, table, its_encoder, True)
-        held_table = held_out and start("load rows", load_held_out, task, held_out)
+        held_table = start("load rows", load_held_out, task, held_out) if held_out else None
         held_batch = held_table and start("encode", encode, task, held_table, its_encoder, False)
         weight, stage = start("weigh", _mean_weight, batch), "fit" if held_out else "refit"
-        folds.append(Fold(client, task, rows, counts, its_encoder, (0, 0), table, batch, weight, held_table, held_batch, stage))
+        folds.append(
+            Fold(client, task, rows, counts, its_encoder, (0, 0), table, batch, weight, held_table, held_batch, stage)
+        )
         widths.append(start("measure width", attrgetter("width", "narrow_width"), its_encoder))
     return [replace(fold, widths=width) for fold, width in zip(folds, client.gather(widths), strict=True)]
 
@@ -200,7 +202,15 @@ def fit_block(
     with warnings.catch_warnings(record=True, action="always") as caught:
         estimator.fit(batch_to_fit.x, batch_to_fit.y, batch_to_fit.weight, eval_set and eval_set[:_ROWS_TO_STOP_ON])
     seconds, told = goes_on.seconds + time.perf_counter() - began, sorted({*goes_on.warnings, *_told(caught)})
-    return Fit(estimator.model_, goes_on.params or estimator.params_, goes_on.rows + len(batch), seconds, goes_on.is_update, weight, told)
+    return Fit(
+        estimator.model_,
+        goes_on.params or estimator.params_,
+        goes_on.rows + len(batch),
+        seconds,
+        goes_on.is_update,
+        weight,
+        told,
+    )
 
 
 def _told(caught: list[warnings.WarningMessage]) -> Iterator[str]:

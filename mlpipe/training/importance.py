@@ -13,8 +13,8 @@ from mlpipe.algorithms.base import Batch
 from mlpipe.features.encoded import Encoded, stack
 from mlpipe.tasks.base import Head, Task
 from mlpipe.tasks.metrics import Measured, Truth, finite
-from mlpipe.training.loading import Holdout
 from mlpipe.training.fitting import Fit
+from mlpipe.training.loading import Holdout
 
 MOST_COLUMNS = 40
 MISSING_SHARE = 0.1

@@ -11,8 +11,8 @@ from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Measured, Outcome, Truth
 from mlpipe.training.fits import Fits, Folds
-from mlpipe.training.loading import Holdout
 from mlpipe.training.fitting import Fit, held_out_margins, settled_params
+from mlpipe.training.loading import Holdout
 
 _SHARES = (1 / 27, 1 / 9, 1 / 3)
 _FEWEST_ROWS, _MOST_ROWS = 20, 200_000
@@ -27,7 +27,9 @@ def learning_curve(folds: Folds, full: Fits) -> Future:
     sizes = [int(share * most) for share in _SHARES if share * most >= _FEWEST_ROWS]
     fits = [[fold.fit_first(name, params, rows) for fold in folds.each] for rows in sizes]
     margins = [submit(client, "score curve", held_out_margins, by_fold, folds.validation) for by_fold in fits]
-    return submit(client, "learning curve", _curve, task, name, sizes, full.by_fold[0], [*margins, full.margins], folds.holdout)
+    return submit(
+        client, "learning curve", _curve, task, name, sizes, full.by_fold[0], [*margins, full.margins], folds.holdout
+    )
 
 
 def _in_its_style(params: dict[str, Any], fits: list[Fit]) -> dict[str, Any]:

@@ -1,26 +1,19 @@
 """Loading and encoding rows on a worker."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from distributed import Client
 
 from mlpipe.algorithms.base import Batch
-from mlpipe.contract.model import Contract
-from mlpipe.data.dataset import COUNT, LABEL, Dataset
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.keys import CONTENT, UNIT, draw
 from mlpipe.data.rows import Rows
-from mlpipe.data.split import SIDE_NAMES, TEST, TRAINING, VALIDATION
 from mlpipe.errors import InputError
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import Encoder
 from mlpipe.features.parts import as_floats
-from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
-from mlpipe.tasks.catalogue import task_type
 from mlpipe.tasks.metrics import Truth
 
 _MOST_CELLS_AT_ONCE = 10_000_000

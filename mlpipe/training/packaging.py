@@ -17,8 +17,8 @@ from mlpipe.state.storage import digest
 from mlpipe.tasks.base import Head, Task
 from mlpipe.tasks.membership import Membership
 from mlpipe.training.candidates import Candidate
-from mlpipe.training.fits import Folds
 from mlpipe.training.drift import profile_of
+from mlpipe.training.fits import Folds
 from mlpipe.training.fitting import Fit, Fold
 from mlpipe.training.importance import main_columns
 

@@ -4,20 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 from distributed import Client
 
-from mlpipe.algorithms.base import Batch
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
-from mlpipe.data.ingest import groups_of
-from mlpipe.data.keys import CONTENT, UNIT, draw
 from mlpipe.data.rows import Rows
 from mlpipe.data.split import SIDE_NAMES, TEST, TRAINING, VALIDATION
 from mlpipe.errors import InputError
-from mlpipe.features.categories import FOLDS
-from mlpipe.features.encoder import Encoder
-from mlpipe.features.parts import as_floats
 from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.catalogue import task_type
@@ -150,5 +143,3 @@ def _check_sides(dataset: Dataset, task: Task, by_side: dict[int, np.ndarray]) -
                 f"{FEW_OF_A_CLASS} rows on each side; add rows of it."
             )
     return notes
-
-

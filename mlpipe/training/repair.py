@@ -10,7 +10,7 @@ from distributed import Future
 from mlpipe.algorithms.base import Batch
 from mlpipe.data.ingest import groups_of
 from mlpipe.futures import submit
-from mlpipe.tasks.base import Head, Supervised, Task
+from mlpipe.tasks.base import Task
 from mlpipe.tasks.membership import Layout, Membership, fit_membership, plan_layout
 from mlpipe.training.fits import Folds
 from mlpipe.training.fitting import Fold

@@ -15,8 +15,8 @@ from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.tasks.base import Task
 from mlpipe.training.assessment import assess
-from mlpipe.training.loading import Holdout
 from mlpipe.training.fitting import Fit, Fold, held_out_margins
+from mlpipe.training.loading import Holdout
 
 Params = dict[str, dict[str, Any]]
 _MOST_DRAWS = 2000
@@ -31,7 +31,9 @@ def search_params(folds: list[Fold], holdout: Future, fixed: Params, budget: tim
 
     def start(name: str, params: dict[str, Any]) -> Future:
         fits = [fold.fit_first(name, params, fold.max_rows(name)) for fold in folds]
-        merit = submit(client, f"assess {name}", _merit, task, fits, [fold.validation for fold in folds], holdout, priority=5)
+        merit = submit(
+            client, f"assess {name}", _merit, task, fits, [fold.validation for fold in folds], holdout, priority=5
+        )
         running[merit] = (name, params)
         return merit
 

@@ -47,7 +47,9 @@ class Shortlist:
 
     def fits_by_fold(self, candidate: Candidate) -> list[Future]:
         by_fold = zip(*(self.fits[name].by_fold for name in candidate.members), strict=True)
-        return [submit(self.tested.client, "combine fits", candidate.joined, list(fits), priority=5) for fits in by_fold]
+        return [
+            submit(self.tested.client, "combine fits", candidate.joined, list(fits), priority=5) for fits in by_fold
+        ]
 
 
 def make_shortlist(
@@ -68,7 +70,10 @@ def make_shortlist(
         return Entry(fold, fit, packager.model(candidate, fold, fit, membership))
 
     chosen = selection.chosen
-    entries = {each.name: entry(each, folds.final, [fits[name].final for name in each.members]) for each in selection.candidates}
+    entries = {
+        each.name: entry(each, folds.final, [fits[name].final for name in each.members])
+        for each in selection.candidates
+    }
     if folds.plan.refits_winner and not (selection.refusal or task.publishes_all_rows):
         entries[chosen.name] = entry(chosen, *_refit(folds, fits, chosen, hints))
     tested = entries[chosen.name].model
@@ -103,7 +108,11 @@ def _candidates(
     champion = saved and load_model(saved)
     for name, assessment in assessments.items():
         # Only a champion of the same kind that can still score today's rows is followed.
-        if champion and type(champion.head) is type(assessment.head) and not champion.columns_lacking(task.contract.features):
+        if (
+            champion
+            and type(champion.head) is type(assessment.head)
+            and not champion.columns_lacking(task.contract.features)
+        ):
             its_margins = champion.fitted.margins(champion.encoder.encode(holdout.table))
             head = task.follow(assessment.head, margins[name], champion.head, its_margins)
             assessments = assessments | {name: assess(task, margins[name], holdout.truth, head)}
@@ -126,6 +135,8 @@ def _refit(folds: Folds, fits: dict[str, Fits], chosen: Candidate, hints: Hints 
     encoder = None if encodes_anew else folds.final.encoder
     [fold] = encode_folds(folds.client, folds.task, [(folds.plan.development, None)], folds.counts, encoder)
     return fold, [
-        final_fit(fold, name, fits[name].by_fold) if encodes_anew or fold.rows.count <= fold.max_rows(name) else fits[name].final
+        final_fit(fold, name, fits[name].by_fold)
+        if encodes_anew or fold.rows.count <= fold.max_rows(name)
+        else fits[name].final
         for name in chosen.members
     ]

@@ -14,8 +14,8 @@ from mlpipe.data.split import TRAINING, Split
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.state.storage import Storage
-from mlpipe.training.plan import FoldPlan
 from mlpipe.training.fitting import Fit
+from mlpipe.training.plan import FoldPlan
 
 MOST_GROWTH = 1.3
 """Past this many times the rows that the encoding was learned at, everything is fitted afresh."""
@@ -62,7 +62,9 @@ def remember_fits(
     Nor are weighted fits: most algorithms cannot give new rows a weight against what they learned before.
     """
     rows, folder = dataset.rows(TRAINING).count, storage / "fits"
-    fits = {name: fit for name, fit in fits.items() if issubclass(ALGORITHMS[name], IncrementalEstimator | MergingEstimator)}
+    fits = {
+        name: fit for name, fit in fits.items() if issubclass(ALGORITHMS[name], IncrementalEstimator | MergingEstimator)
+    }
     name = f"{dataset.intake.snapshot.digest}.msgpack"
     if rows > plan.rows_at_once and fits and not (plan.contract.search or plan.contract.weight):
         (folder / "index.json").remove()

@@ -1,20 +1,15 @@
 """The sets of defaults that the forest and boosting choose between, and the blend's weights."""
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pytest
 from lessons import fit, learn_encoding
 from sklearn.ensemble import ExtraTreesClassifier
 
 from mlpipe import stored
-from mlpipe.algorithms import extra_trees, gradient_boosting, random_forest
-from mlpipe.algorithms.base import STYLE, Batch, Lesson
-from mlpipe.contract.model import Contract
+from mlpipe.algorithms import extra_trees, random_forest
+from mlpipe.algorithms.base import STYLE, Batch
 from mlpipe.tasks.blend import choose_weights
-from mlpipe.tasks.classification import BinaryClassification
-from mlpipe.tasks.metrics import Truth
-from mlpipe.tasks.regression import Regression
 from mlpipe.training.fitting import Fit, settled_params
 
 RANDOM = np.random.default_rng
@@ -84,7 +79,11 @@ def test_folds_settle_on_their_commonest_style():
 def test_blend_shares_weight_between_halves_of_the_truth_and_leaves_out_the_useless(unit):
     one, other, noise = RANDOM(0).normal(size=(3, 20_000, 1))
     signal, classes = (one + other)[:, 0], 0 if unit else 2
-    y = unit * (signal + RANDOM(1).normal(size=len(signal))) if unit else (RANDOM(1).logistic(size=len(signal)) < signal) * 1
+    y = (
+        unit * (signal + RANDOM(1).normal(size=len(signal)))
+        if unit
+        else (RANDOM(1).logistic(size=len(signal)) < signal) * 1
+    )
     rows, unit = (y, np.ones(len(y)), classes), unit or 1
     weights = choose_weights({"one": 2 * one * unit, "noise": 3 * noise * unit, "other": 2 * other * unit}, *rows)
     assert weights == pytest.approx({"one": 0.5, "other": 0.5}, abs=0.03)

@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 import pytest
-from lessons import fit as fit_estimator, learn_encoding, vectors
+from lessons import fit as fit_estimator
+from lessons import learn_encoding, vectors
 from sklearn.metrics import roc_auc_score
 
 from mlpipe import stored
@@ -176,7 +177,10 @@ def test_follows_the_heavier_rows(name, classes):
     assert skill(weighted, fresh, classes) > 0.55
 
 
-@pytest.mark.parametrize(("name", "classes"), [case for case in CASES if issubclass(ALGORITHMS[case[0]], IncrementalEstimator | MergingEstimator)])
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [case for case in CASES if issubclass(ALGORITHMS[case[0]], IncrementalEstimator | MergingEstimator)],
+)
 def test_blocks_are_about_as_good_as_one_fit(name, classes):
     algorithm, (whole, _, fresh) = ALGORITHMS[name], usual(name, classes)
     rows, check = data(classes)[0], data(classes)[1][:200]
@@ -230,7 +234,7 @@ def test_parameter_has_an_effect(name, key):
 
 
 def test_scikit_learns_network_goes_on_from_weights_that_are_written_into_it():
-    """Not a promise of scikit-learn's. If this fails, `NeuralNetwork._rounds` needs another way to start from `init`."""
+    """Not a promise of scikit-learn's. If this fails, `NeuralNetwork._rounds` needs another way to use `init`."""
     from sklearn.neural_network import MLPRegressor
 
     x, network = np.ones((4, 2)), MLPRegressor(hidden_layer_sizes=[2], learning_rate_init=1e-9, batch_size=4)

@@ -5,7 +5,6 @@ import pyarrow.parquet as pq
 import pytest
 from lessons import fit, learn_encoding
 
-from mlpipe.algorithms.base import Lesson
 from mlpipe.algorithms.catalogue import ALGORITHMS
 
 

@@ -9,8 +9,6 @@ from lessons import fit, learn_encoding
 from sklearn.metrics import roc_auc_score
 
 from mlpipe import stored
-from mlpipe.algorithms.base import Lesson
-from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.fairness.calibration import fit_calibration
 from mlpipe.features import tokens
 from mlpipe.features.bags import count_tokens

@@ -1,7 +1,5 @@
 """The path of data past memory, taken here by making a block small."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
