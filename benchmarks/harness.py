@@ -15,7 +15,7 @@ import psutil
 from sklearn.metrics import roc_auc_score
 
 import mlpipe
-from mlpipe.contract.load import load_project
+from mlpipe.data.project import load_project
 
 PEERS = Path(__file__).with_name("peers.py")
 

@@ -11,11 +11,11 @@ import pandas as pd
 from fairlearn.reductions import EqualizedOdds, ErrorRate, ExponentiatedGradient
 from lightgbm import LGBMClassifier
 
-from mlpipe.fairness.calibration import fit_calibration
-from mlpipe.fairness.groups import group_labels
-from mlpipe.fairness.policy import OperatingPoint, Policy
-from mlpipe.fairness.repair import tune_plug_in
-from mlpipe.tasks.membership import fit_membership
+from mlpipe.auditing.repair import tune_plug_in
+from mlpipe.contract.policy import OperatingPoint, Policy
+from mlpipe.data.groups import group_labels
+from mlpipe.estimators.calibration import fit_calibration
+from mlpipe.estimators.membership import fit_membership
 
 TRAINING_FILE_ROWS = 32_561
 TUNING_ROWS = 6_000

@@ -21,9 +21,9 @@ from harness import Job, command
 from tables import synthetic
 
 import mlpipe
-from mlpipe.contract.load import load_project
-from mlpipe.data.cast import conform
-from mlpipe.scoring.model import load_model
+from mlpipe.data.project import load_project
+from mlpipe.io.cast import conform
+from mlpipe.model.model import load_model
 from mlpipe.tracking.lookup import find_model
 
 PROGRAMS = Path(sys.executable).parent

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
-from mlpipe.algorithms.linear import LogisticRegression as Ours
+from mlpipe.estimators.linear import LogisticRegression as Ours
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import fit_encoder
 

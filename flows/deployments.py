@@ -16,8 +16,8 @@ from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 
 from mlpipe.contract.model import Retrain
+from mlpipe.data.project import Project
 from mlpipe.errors import InputError
-from mlpipe.state.project import Project
 
 from .automations import send_news
 from .retrain import retrain

@@ -12,7 +12,7 @@ from prefect.states import Completed, State
 from mlpipe.errors import explain_os_error
 from mlpipe.offline import offline
 from mlpipe.progress import heard_by, warn
-from mlpipe.running.idle import Result
+from mlpipe.training.idle import Result
 
 _WARNINGS = {
     "model.blocked": "Blocked. {reason}",

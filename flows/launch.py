@@ -3,11 +3,10 @@
 from importlib import import_module
 from typing import Any
 
-from mlpipe.running.idle import Result
+from mlpipe.data.project import Project
+from mlpipe.services.prefect_client import connected, import_prefect
 from mlpipe.services.session import Services
-from mlpipe.state.project import Project
-
-from .connection import connected, import_prefect
+from mlpipe.training.idle import Result
 
 
 def launch(project: Project, services: Services, force: bool = False, **options: Any) -> Result:

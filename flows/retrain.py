@@ -4,7 +4,7 @@ from typing import Any
 
 from prefect import flow
 
-from mlpipe.contract.load import load_project
+from mlpipe.data.project import load_project
 
 from .events import final_state
 from .train import train_if_needed

@@ -17,12 +17,12 @@ from prefect import get_client
 from prefect.client.orchestration import PrefectClient
 from prefect.runner import Runner
 
-from mlpipe.contract.load import load_project
+from mlpipe.data.project import load_project
 from mlpipe.errors import MlpipeError
 from mlpipe.services.child import announce, announce_failure, begin
+from mlpipe.services.prefect_client import check_api
 
 from .automations import crash_silent_runs, send_news
-from .connection import check_api
 from .deployments import claim_name, deploy, drop_deployments_of_other_folders, pause_all_but
 from .ticks import skip_stale_ticks
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from prefect import flow
 
-from mlpipe.commands.predict import predict
-from mlpipe.contract.load import load_project
+from mlpipe.api.predict import predict
+from mlpipe.data.project import load_project
 from mlpipe.progress import say
 
 from .events import reporting

@@ -6,18 +6,18 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from mlpipe.data.dataset import Dataset, split_rows
-from mlpipe.data.intake import Intake, take_in
 from mlpipe.data.snapshot import Snapshot
+from mlpipe.data.validation import Validated, validate_files
 from mlpipe.errors import may_pass
 from mlpipe.progress import say, warn
-from mlpipe.running import publishing
-from mlpipe.running.idle import Result
-from mlpipe.running.run import Run
+from mlpipe.training import publishing
 from mlpipe.training.data_checks import lost_rows, unlike_files
 from mlpipe.training.decision import Decision, judge_challenger
 from mlpipe.training.diagnostics import Diagnostics, start_diagnostics
 from mlpipe.training.fits import Failure, Fits, Folds, algorithms_to_fit, fit_algorithm, prepare_folds
+from mlpipe.training.idle import Result
 from mlpipe.training.plan import FoldPlan, plan_folds
+from mlpipe.training.run import Run
 from mlpipe.training.search import Params, search_params
 from mlpipe.training.shortlist import Shortlist, make_shortlist
 from mlpipe.training.updates import plan_update, remember_fits
@@ -38,17 +38,17 @@ def stage(name: str) -> Any:
 
 
 @stage("validate")
-def validate(run: Run, snapshot: Snapshot) -> Intake:
+def validate(run: Run, snapshot: Snapshot) -> Validated:
     say(f"Validating {len(snapshot.sources):,} file{'s' * (len(snapshot.sources) != 1)}")
-    intake = take_in(run.client, run.project, snapshot, run.ledger.key_columns, run.ledger.arrivals)
-    run.forget_lost_rows(intake)
-    say("{read:,} rows read: {accepted:,} accepted, {quarantined:,} quarantined".format(**intake.rows))
-    return intake
+    validated = validate_files(run.client, run.project, snapshot, run.state.key_columns, run.state.arrivals)
+    run.forget_lost_rows(validated)
+    say("{read:,} rows read: {accepted:,} accepted, {quarantined:,} quarantined".format(**validated.rows))
+    return validated
 
 
 @stage("split")
-def split(run: Run, intake: Intake) -> Dataset:
-    dataset = split_rows(run.client, intake, run.project.storage, run.ledger.split)
+def split(run: Run, validated: Validated) -> Dataset:
+    dataset = split_rows(run.client, validated, run.project.storage, run.state.split)
     about = dataset.describe()
     sides = "{training:,} training, {validation:,} validation, {test:,} test rows".format(**about["rows"])
     say(f"Split by {about['by']}: {sides}")
@@ -63,8 +63,8 @@ def plan(run: Run, dataset: Dataset) -> FoldPlan:
 @stage("check changes")
 def check_changes(run: Run, dataset: Dataset, plan: FoldPlan) -> Result | None:
     """The result of a run that stops to ask."""
-    lost, unlike = lost_rows(dataset, run.ledger), unlike_files(run.client, plan.task, dataset, run.ledger)
-    return publishing.publish_question(run, dataset.intake, lost, unlike) if lost or unlike else None
+    lost, unlike = lost_rows(dataset, run.state), unlike_files(run.client, plan.task, dataset, run.state)
+    return publishing.publish_question(run, dataset.validated, lost, unlike) if lost or unlike else None
 
 
 @stage("encode")
@@ -108,7 +108,7 @@ def explain(run: Run, folds: Folds, shortlist: Shortlist) -> Diagnostics:
 @stage("evaluate")
 def evaluate(run: Run, dataset: Dataset, plan: FoldPlan, shortlist: Shortlist) -> Decision:
     say(f"Confirming {shortlist.selection.chosen.name} on the test rows")
-    return judge_challenger(run.client, dataset, plan, shortlist, run.champion, run.ledger, run.accepts)
+    return judge_challenger(run.client, dataset, plan, shortlist, run.champion, run.state, run.accepts)
 
 
 @stage("publish")
@@ -120,5 +120,5 @@ def publish(
 
 
 @stage("publish refusal")
-def publish_refusal(run: Run, intake: Intake, reason: str) -> Result:
-    return publishing.publish_refusal(run, intake, reason)
+def publish_refusal(run: Run, validated: Validated, reason: str) -> Result:
+    return publishing.publish_refusal(run, validated, reason)

@@ -5,20 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 from prefect import flow
 
-from mlpipe.contract.load import load_project
+from mlpipe.data.project import Project, load_project
 from mlpipe.data.snapshot import Snapshot, take_snapshot
 from mlpipe.errors import InputError, SchedulerLost
 from mlpipe.progress import warn
-from mlpipe.running.idle import Result, erase_removed, idle_result, unsettled_result
-from mlpipe.state.ledger import read_ledger
-from mlpipe.state.lock import exclusive
-from mlpipe.state.project import Project
+from mlpipe.tracking.lock import exclusive
+from mlpipe.tracking.state import read_state
+from mlpipe.training.idle import Result, erase_removed, idle_result, unsettled_result
 
 from .events import announce, final_state, reporting
 from .graph import Graph
 
 if TYPE_CHECKING:
-    from mlpipe.running.run import Run
+    from mlpipe.training.run import Run
 
 _SECONDS_FOR_A_SCHEDULER = 10
 
@@ -35,16 +34,16 @@ def train_if_needed(
     with reporting(), exclusive(project):
         snapshot = take_snapshot(project, quiet_seconds)
         erase_removed(project, snapshot)
-        if result := idle_result(project, read_ledger(project.storage), snapshot, force or accept, quiet_seconds > 0):
+        if result := idle_result(project, read_state(project.storage), snapshot, force or accept, quiet_seconds > 0):
             return result
         return announce(_train(project, snapshot, force, scheduler, accept))
 
 
 def _train(project: Project, snapshot: Snapshot, force: bool, scheduler: str | None, accept: bool) -> Result:
     # Imported only now, so that an idle tick stays cheap.
-    from mlpipe.running.cluster import cluster_for
-    from mlpipe.running.preflight import preflight
-    from mlpipe.running.run import Run
+    from mlpipe.services.run_cluster import cluster_for
+    from mlpipe.training.preflight import preflight
+    from mlpipe.training.run import Run
 
     preflight(project, snapshot)
 
@@ -66,25 +65,25 @@ def _stages(run: "Run", snapshot: Snapshot, force: bool) -> Result:
     from . import stages
 
     start = Graph()
-    intake = start(stages.validate, run, snapshot)
-    if intake.unsettled:
-        return unsettled_result(run.project, run.ledger, intake.unsettled)
-    if reason := problem(intake):
-        return run.finish(intake, start(stages.publish_refusal, run, intake, reason))
-    if not force and (waiting := run.reason_to_wait(intake)):
-        return run.finish(intake, run.result(intake, *waiting))
+    validated = start(stages.validate, run, snapshot)
+    if validated.unsettled:
+        return unsettled_result(run.project, run.state, validated.unsettled)
+    if reason := problem(validated):
+        return run.finish(validated, start(stages.publish_refusal, run, validated, reason))
+    if not force and (waiting := run.reason_to_wait(validated)):
+        return run.finish(validated, run.result(validated, *waiting))
     try:
-        dataset = start(stages.split, run, intake)
+        dataset = start(stages.split, run, validated)
         plan = start(stages.plan, run, dataset)
         if not run.accepts and (question := start(stages.check_changes, run, dataset, plan)):
-            return run.finish(intake, question)
+            return run.finish(validated, question)
         folds = start(stages.encode, run, dataset, plan, force)
         params = start(stages.set_parameters, folds)
         fits = start.side_by_side(stages.fit, [(folds, params, name) for name in params])
         shortlist = start(stages.select, run, dataset, folds, *fits)
     except InputError as error:  # Recorded, so that a schedule does not try the same again and again.
-        announce(run.finish(intake, run.result(intake, "blocked", str(error)), str(error)))
+        announce(run.finish(validated, run.result(validated, "blocked", str(error)), str(error)))
         raise
     diagnostics = start(stages.explain, run, folds, shortlist)
     decision = start(stages.evaluate, run, dataset, plan, shortlist)
-    return run.finish(intake, start(stages.publish, run, dataset, folds, shortlist, diagnostics, decision))
+    return run.finish(validated, start(stages.publish, run, dataset, folds, shortlist, diagnostics, decision))

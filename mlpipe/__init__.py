@@ -17,7 +17,7 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that one command does not pay for another's imports.
     if name in COMMANDS:
         with offline():
-            return offline()(getattr(import_module(f"mlpipe.commands.{name}"), name))
+            return offline()(getattr(import_module(f"mlpipe.api.{name}"), name))
     raise AttributeError(f"module 'mlpipe' has no attribute {name!r}")
 
 

@@ -1,7 +1,7 @@
 """How models and records are written: msgpack of plain values, arrays and the dataclasses marked `@stored`.
 
 Unlike a pickle this runs no code on loading, and does not depend on a library's version or a class's module.
-A stored class's name and fields are part of the format: add fields with defaults, and never rename one.
+A stored class's name and fields are part of the format. Add fields with defaults; list renamed ones in `_STORED_AS`.
 """
 
 import dataclasses
@@ -14,6 +14,9 @@ Class = TypeVar("Class", bound=type)
 
 _CLASSES: dict[str, type] = {}
 _ARRAY, _OBJECT = 1, 2
+_STORED_AS = {"decision_rule": "head", "decision_rules": "heads"}
+"""Fields whose name in the format is not their name in the code."""
+_NAMED = {stored_name: name for name, stored_name in _STORED_AS.items()}
 
 
 def stored(cls: Class) -> Class:
@@ -41,7 +44,9 @@ def _pack(value: Any) -> Any:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return msgpack.ExtType(_ARRAY, dumps([value.dtype.str, value.shape, value.tobytes()]))
     if type(value).__name__ in _CLASSES:
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {
+            _STORED_AS.get(field.name, field.name): getattr(value, field.name) for field in dataclasses.fields(value)
+        }
         return msgpack.ExtType(_OBJECT, dumps([type(value).__name__, fields]))
     raise TypeError(f"{type(value).__name__} cannot be stored")
 
@@ -51,4 +56,4 @@ def _unpack(code: int, data: bytes) -> Any:
         dtype, shape, raw = loads(data)
         return np.frombuffer(raw, dtype).reshape(shape)
     name, fields = loads(data)
-    return _CLASSES[name](**fields)
+    return _CLASSES[name](**{_NAMED.get(key, key): value for key, value in fields.items()})

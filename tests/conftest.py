@@ -8,7 +8,7 @@ from mlpipe.offline import stay_offline
 
 stay_offline()
 
-pytest_plugins = ["servers", "projects"]
+pytest_plugins = ["servers", "projects", "splits"]
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 

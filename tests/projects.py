@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import mlpipe
-from mlpipe.contract.load import load_project
+from mlpipe.data.project import load_project
 from mlpipe.tracking.store import open_store
 
 CONTRACT = {

@@ -52,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from mlpipe.commands.audit import audit
+    from mlpipe.api.audit import audit
 
     given = vars(arguments)
     reading = {name: given[name] for name in _READING if given[name] is not None}

@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from rich.console import Console
 
+    from mlpipe.api.check import check
     from mlpipe.cli.results import plain, print_json, print_lines, print_quality, print_rejected
-    from mlpipe.commands.check import check
     from mlpipe.errors import Blocked
 
     found = check(arguments.contract, **cluster_options(arguments))

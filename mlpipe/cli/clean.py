@@ -6,7 +6,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from mlpipe.commands.clean import clean
+    from mlpipe.api.clean import clean
 
     done = clean(arguments.contract)
     print(f"Removed {done['bytes'] / 1e6:,.1f} MB of parts and old reports, and {done['models']:,} losing models.")

@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from mlpipe.api.demo import CONTRACT, demo
     from mlpipe.cli.results import show_result
-    from mlpipe.commands.demo import CONTRACT, demo
 
     print(
         f"A synthetic screening table in {arguments.dir}: no real patients. Some rows are bad on purpose, and the "

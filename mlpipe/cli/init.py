@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from mlpipe.commands.init import init
+    from mlpipe.api.init import init
     from mlpipe.contract.columns import Reading
 
     result = init(

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from mlpipe.commands.predict import predict
+    from mlpipe.api.predict import predict
 
     done = predict(arguments.contract, arguments.data, arguments.out, model=arguments.model, explain=arguments.explain)
     print("Scored {rows:,} rows with {model}, into {out}".format(**done))

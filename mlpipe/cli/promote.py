@@ -7,7 +7,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from mlpipe.commands.promote import promote
+    from mlpipe.api.promote import promote
 
     print(promote(arguments.contract, arguments.version)["reason"])
     return 0

@@ -6,7 +6,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from mlpipe.commands.rollback import rollback
+    from mlpipe.api.rollback import rollback
 
     print(rollback(arguments.contract)["reason"])
     return 0

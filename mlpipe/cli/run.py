@@ -23,8 +23,8 @@ def cluster_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from mlpipe.api.run import run
     from mlpipe.cli.results import show_result
-    from mlpipe.commands.run import run
 
     result = run(arguments.contract, force=arguments.force, accept=arguments.accept, **cluster_options(arguments))
     return show_result(result, arguments.contract, arguments.json)

@@ -12,8 +12,8 @@ def main(arguments: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.table import Table
 
+    from mlpipe.api.status import status
     from mlpipe.cli.results import OUTCOME_STYLES, plain, print_json, print_lines, print_rejected
-    from mlpipe.commands.status import status
 
     found = status(arguments.contract, runs=arguments.runs)
     if arguments.json:

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from mlpipe.fairness.wording import needs_text
+from mlpipe.auditing.wording import needs_text
 from mlpipe.report import averages, layout
 from mlpipe.report.layout import Entry, Section
 

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from mlpipe.commands.up import up
+    from mlpipe.api.up import up
 
     # SIGINT is set too because a shell starts background jobs with it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,1 +1,1 @@
-"""The YAML contract: its model, reading it, and drafting one from data."""
+"""The schema of a contract, and loading it."""

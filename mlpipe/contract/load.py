@@ -3,7 +3,6 @@
 import re
 import typing
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -14,8 +13,7 @@ from ruamel.yaml.resolver import VersionedResolver
 
 from mlpipe.contract.model import Contract
 from mlpipe.errors import InputError, nearest
-from mlpipe.limits import MAX_CONTRACT_BYTES, MAX_CONTRACT_NESTING, MAX_CONTRACT_VALUES
-from mlpipe.state.project import Project
+from mlpipe.limits import MAX_CONTRACT_NESTING, MAX_CONTRACT_VALUES
 
 Place = tuple[str | int, ...]
 
@@ -42,19 +40,6 @@ class _CodesStayText(VersionedResolver):
         tag = super().resolve(kind, value, implicit)
         is_code = str(tag).endswith(":timestamp") or (value is not None and re.fullmatch(r"0\d+", value))
         return self.DEFAULT_SCALAR_TAG if is_code else tag
-
-
-def load_project(path: str | Path) -> Project:
-    file = Path(path).absolute()
-    if not file.is_file():
-        raise InputError(f"there is no contract at {path}. Check the path, or draft one with `mlpipe init`.")
-    if file.stat().st_size > MAX_CONTRACT_BYTES:
-        raise InputError(f"{path} is over the {MAX_CONTRACT_BYTES:,} bytes that a contract may have. Is it the data?")
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Name a YAML contract, saved as UTF-8.") from None
-    return Project(file, parse_contract(text, str(path)), text)
 
 
 def parse_contract(text: str, source: str = "the contract") -> Contract:

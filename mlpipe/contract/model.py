@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, model_validator
 
 from mlpipe.contract.columns import Column, ColumnType, Reading
+from mlpipe.contract.policy import OperatingPoint, Policy
 from mlpipe.contract.sections import AnomalySettings, AssociationSettings, ClusteringSettings, DecisionSettings
-from mlpipe.fairness.policy import OperatingPoint, Policy
 from mlpipe.limits import MAX_COLUMNS
 from mlpipe.settings import Scalar, Settings, Share
 
@@ -163,7 +163,9 @@ class Contract(Settings):
         return self
 
     def _job(self, name: str) -> str:
-        return next((f"the {role} of this task" for role, own in self.roles.items() if own == name), "cut into bands")
+        return next(
+            (f"the {role} of this task" for role, column in self.roles.items() if column == name), "cut into bands"
+        )
 
     @model_validator(mode="after")
     def _roles_agree(self) -> Self:

@@ -1,1 +1,1 @@
-"""Find files, cast them to the contract, validate, quarantine, store and split."""
+"""Validate, quarantine, store and split rows."""

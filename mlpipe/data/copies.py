@@ -20,7 +20,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.data.keys import CONTENT, KEY, combine, content_columns, draw, hash_rows, is_among
 from mlpipe.data.parts import Part
 from mlpipe.futures import submit
-from mlpipe.state.storage import Storage
+from mlpipe.io.storage import Storage
 
 _ROWS_A_TASK, _ROWS_TO_COUNT_VALUES = 4_000_000, 20_000
 _ROWS_A_COMBINATION = 5
@@ -107,7 +107,7 @@ def _links(contract: Contract, parts: list[Part], is_coarse: bool, slice_: int, 
     rows = pd.DataFrame({"content": contents[repeated], "label": labels[repeated], "key": keys[repeated]})
     rows = rows.sort_values(list(rows), ignore_index=True)
     alike = rows.groupby(["content", "label"]).size()
-    sizes, pairs = (own.groupby("content").sum() for own in (alike, alike * (alike - 1)))
+    sizes, pairs = (counts.groupby("content").sum() for counts in (alike, alike * (alike - 1)))
     is_mixed, all_pairs = pairs < sizes * (sizes - 1), (sizes * (sizes - 1)).sum()
     labels_agree = bool(target) and 1 - pairs.sum() / all_pairs < _MOST_DISAGREEMENT * chance
 
@@ -135,7 +135,7 @@ def _join(links: list[Copies], folder: Storage) -> Storage:
     """An id can have copies under several others, so a unit is a connected set of keys."""
     from scipy.sparse import coo_array, csgraph
 
-    ends = np.concatenate([own.keys for own in links] + [own.units for own in links])
+    ends = np.concatenate([link.keys for link in links] + [link.units for link in links])
     keys, places = np.unique(ends, return_inverse=True)
     graph = coo_array((np.ones(len(ends) // 2, bool), tuple(places.reshape(2, -1))), (len(keys), len(keys)))
     sets = csgraph.connected_components(graph, directed=False)[1]
@@ -144,13 +144,13 @@ def _join(links: list[Copies], folder: Storage) -> Storage:
     # A long chain of ids that each resemble the next is chance, and would put most rows on one side.
     is_chain = (sizes > _LONGEST_CHAIN) & (pd.Series(links_of).groupby(sets).max().to_numpy() < sizes / 2)
     units = np.where(is_chain[sets], keys, units)
-    common = [own.look_alikes for own in links if own.look_alikes is not None]
+    common = [link.look_alikes for link in links if link.look_alikes is not None]
     copies = Copies(
         keys[keys != units],
         units[keys != units],
         np.sort(np.concatenate(common)) if len(common) == len(links) else None,
-        sum(own.rows for own in links),
-        any(own.labels_agree for own in links),
+        sum(link.rows for link in links),
+        any(link.labels_agree for link in links),
     )
     content = stored.dumps(copies)
     file = folder / f"{hashlib.sha256(content).hexdigest()[:24]}.copies"

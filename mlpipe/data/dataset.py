@@ -12,18 +12,18 @@ from distributed import Client
 from mlpipe import stored
 from mlpipe.contract.model import Contract
 from mlpipe.data.copies import find_copies, read_copies
-from mlpipe.data.files import without_secrets
+from mlpipe.data.groups import group_label, in_order, refuse_id_like
 from mlpipe.data.ingest import groups_of
-from mlpipe.data.intake import Intake
 from mlpipe.data.keys import UNIT, is_among
 from mlpipe.data.repeats import beyond_chance
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import SHARES, SIDE_NAMES, TEST, TRAINING, UNUSED, VALIDATION, Split
+from mlpipe.data.validation import Validated
 from mlpipe.errors import InputError, nearest
-from mlpipe.fairness.groups import group_label, in_order, refuse_id_like
-from mlpipe.features.parts import as_floats
 from mlpipe.futures import submit
-from mlpipe.state.storage import Storage, digest
+from mlpipe.io.arrays import as_floats
+from mlpipe.io.files import without_secrets
+from mlpipe.io.storage import Storage, digest
 
 LABEL, COUNT = "__mlpipe_label", "__mlpipe_count"
 _ALL_SIDES = (TRAINING, VALIDATION, TEST, UNUSED)
@@ -34,9 +34,9 @@ _FEWEST_ROWS_IN_A_WINDOW = 50
 
 @dataclass(frozen=True)
 class Dataset:
-    intake: Intake
+    validated: Validated
     everything: Rows
-    census: pd.DataFrame
+    group_counts: pd.DataFrame
     """COUNT by SIDE, the group columns, and LABEL where the target is one."""
     copied_rows: int
     times: list[float] | None
@@ -44,7 +44,7 @@ class Dataset:
 
     @property
     def contract(self) -> Contract:
-        return self.intake.contract
+        return self.validated.contract
 
     @property
     def split(self) -> Split:
@@ -56,7 +56,7 @@ class Dataset:
         return self.everything.count if self.split.start is None else self.rows(TRAINING, VALIDATION, TEST).count
 
     def counts(self, *sides: int) -> pd.DataFrame:
-        return self.census[self.census[SIDE].isin(sides)]
+        return self.group_counts[self.group_counts[SIDE].isin(sides)]
 
     def rows(self, *sides: int) -> Rows:
         return replace(self.everything, sides=sides, count=int(self.counts(*sides)[COUNT].sum()))
@@ -67,10 +67,10 @@ class Dataset:
 
     def rows_not_in(self, files: set[str], *sides: int) -> Rows | None:
         """The rows of these sides that come from other files; None if there are no other files."""
-        sources = [source for source in self.intake.usable if source.key not in files]
-        accepted, rows = self.intake.accepted_by_file(), self.rows(*sides)
+        sources = [source for source in self.validated.usable if source.key not in files]
+        accepted, rows = self.validated.accepted_by_file(), self.rows(*sides)
         share = sum(accepted[source.key] for source in sources) / self.everything.count
-        parts = tuple(self.intake.parts(sources))
+        parts = tuple(self.validated.parts(sources))
         return replace(rows, parts=parts, count=max(1, round(rows.count * share))) if parts and share else None
 
     def describe(self) -> dict[str, Any]:
@@ -89,13 +89,13 @@ class Dataset:
 
 
 def split_rows(
-    client: Client, intake: Intake, storage: Storage, earlier: dict[str, Any] | None, will_learn: bool = True
+    client: Client, validated: Validated, storage: Storage, earlier: dict[str, Any] | None, will_learn: bool = True
 ) -> Dataset:
     """`earlier` is the split of the last training."""
-    contract = intake.contract
+    contract = validated.contract
     has_test_files = contract.test_data is not None
-    split = Split(_identity(intake), has_test_files)
-    parts, count = intake.parts(intake.usable), intake.rows["accepted"]
+    split = Split(_identity(validated), has_test_files)
+    parts, count = validated.parts(validated.usable), validated.rows["accepted"]
     copies = find_copies(client, contract, parts, count, storage / "split")
     rows = Rows(tuple(parts), split, copies, None, _ALL_SIDES, count)
     copied, labels_agree = submit(client, "count copies", _about_copies, copies).result()
@@ -106,13 +106,13 @@ def split_rows(
         split, times = cut.result()
         rows = replace(rows, split=split)
     if has_test_files or (contract.time and (contract.id or copied)):
-        twins = None if contract.id or labels_agree else sum(segment.twins for segment in intake.usable_segments)
+        twins = None if contract.id or labels_agree else sum(segment.twins for segment in validated.usable_segments)
         barred = submit(client, "keep sides apart", _bar_overlap, rows, twins, storage / "split", will_learn)
         rows = replace(rows, barred=barred.result())
-    counts = [submit(client, "count rows", _census, block, contract) for block in rows.blocks(_THIN_ROWS_A_TASK)]
-    census = _total(pd.concat(client.gather(counts)))
+    counts = [submit(client, "count rows", _count_groups, block, contract) for block in rows.blocks(_THIN_ROWS_A_TASK)]
+    group_counts = _total(pd.concat(client.gather(counts)))
     for rule in contract.fairness.groups:
-        labels = in_order(rule.column, census[rule.column].dropna())
+        labels = in_order(rule.column, group_counts[rule.column].dropna())
         refuse_id_like(rule.column, len(labels), rows.count)
         if (reference := group_label(rule.reference)) not in (None, *labels):
             raise InputError(
@@ -121,20 +121,22 @@ def split_rows(
     for file in (storage / "split").children():
         if file not in (rows.copies, rows.barred) and not file.name.endswith(".learned"):
             file.remove()
-    return Dataset(intake, rows, census, copied, times)
+    return Dataset(validated, rows, group_counts, copied, times)
 
 
 def _about_copies(file: Storage) -> tuple[int, bool]:
     return read_copies(file).rows, read_copies(file).labels_agree
 
 
-def _identity(intake: Intake) -> str:
+def _identity(validated: Validated) -> str:
     """Everything that decides a row's hash and its use. What was learned is remembered under `state`."""
-    contract = intake.contract
-    hashed = {contract.id: contract.all_columns[contract.id].type} if contract.id else intake.key_columns[0]
-    known = {name for columns in intake.key_columns for name in columns}
+    contract = validated.contract
+    hashed = {contract.id: contract.all_columns[contract.id].type} if contract.id else validated.key_columns[0]
+    known = {name for columns in validated.key_columns for name in columns}
     markers = {
-        name: own.missing_values for name, own in contract.columns.items() if name in known and own.missing_values
+        name: column.missing_values
+        for name, column in contract.columns.items()
+        if name in known and column.missing_values
     }
     has_test_files = contract.test_data is not None
     memory = without_secrets(contract.state) if has_test_files or (contract.time and contract.id) else None
@@ -150,8 +152,8 @@ def _window_start(times: np.ndarray, window: timedelta) -> float:
 
 def _cut_by_time(rows: Rows, time: str, window: timedelta | None, earlier: Split | None) -> tuple[Split, list[float]]:
     """Rows of one time stay together, and the test rows never start earlier than they did while any lie past that."""
-    own = replace(rows, parts=tuple(part for part in rows.parts if not part.is_test))
-    times = as_floats(own.first(_THIN_ROWS_A_TASK).load([time])[time]) if own.parts else np.zeros(0)
+    not_test = replace(rows, parts=tuple(part for part in rows.parts if not part.is_test))
+    times = as_floats(not_test.first(_THIN_ROWS_A_TASK).load([time])[time]) if not_test.parts else np.zeros(0)
     start = _window_start(times, window) if window and len(times) else None
     values, counts = np.unique(times if start is None else times[times >= start], return_counts=True)
     shares = SHARES[:TEST] if rows.split.has_test_files else SHARES
@@ -183,7 +185,7 @@ def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: boo
         table = replace(rows, parts=(part,)).load([])
         for side in _ALL_SIDES:
             keys[side].append(table[UNIT].to_numpy()[table[SIDE].to_numpy() == side])
-    training, validation, test = (np.unique(np.concatenate(own)) for own in keys[:UNUSED])
+    training, validation, test = (np.unique(np.concatenate(pieces)) for pieces in keys[:UNUSED])
     memory = folder / f"{rows.split.identity}.learned"
     earlier = memory.read() or b""
     earlier_keys = read_copies(rows.copies).units_of(np.frombuffer(earlier, np.uint64, len(earlier) // 8))
@@ -200,7 +202,7 @@ def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: boo
     return file
 
 
-def _census(rows: Rows, contract: Contract) -> pd.DataFrame:
+def _count_groups(rows: Rows, contract: Contract) -> pd.DataFrame:
     label = [contract.label] if contract.label else []
     table = rows.load([*contract.group_columns, *label])
     frame = groups_of(table, contract).assign(**{SIDE: table[SIDE].to_numpy(), COUNT: 1})

@@ -64,7 +64,7 @@ def _failing_rows(parts: list[Part], rule: Rule) -> list[np.ndarray]:
     from mlpipe.data.expectations import failing_rows
 
     tables = [part.read(rule.columns) for part in parts]
-    table = pa.concat_tables(own.select([ROW, *rule.columns]) for own in tables)
+    table = pa.concat_tables(table.select([ROW, *rule.columns]) for table in tables)
     positions = failing_rows(table, [rule])[rule.name]
-    ends = np.searchsorted(positions, np.cumsum([len(own) for own in tables]))
+    ends = np.searchsorted(positions, np.cumsum([len(table) for table in tables]))
     return np.split(table[ROW].to_numpy()[positions], ends[:-1])

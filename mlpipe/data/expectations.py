@@ -16,10 +16,10 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.exceptions import DataContextRequiredError
 from great_expectations.expectations.registry import get_expectation_impl
 
-from mlpipe.data.categories import category_text, loose_text
-from mlpipe.data.labels import label_key
 from mlpipe.data.rules import Rule, View
 from mlpipe.errors import InputError
+from mlpipe.io.categories import category_text, loose_text
+from mlpipe.io.labels import label_key
 
 # It keeps a few copies of each rule's column until a whole suite is done.
 _RULES_AT_ONCE = 50
@@ -60,8 +60,8 @@ def failing_rows(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray
     for same in (same for same in alike.values() if len(same) > 1):
         long = pa.chunked_array(chunk for rule in same for chunk in table[rule.columns[0]].chunks)
         [positions] = _positions(pa.table({same[0].columns[0]: long}), same[:1]).values()
-        own = np.split(positions % len(table), np.searchsorted(positions, len(table) * np.arange(1, len(same))))
-        found |= {rule.name: rows for rule, rows in zip(same, own, strict=True)}
+        by_rule = np.split(positions % len(table), np.searchsorted(positions, len(table) * np.arange(1, len(same))))
+        found |= {rule.name: rows for rule, rows in zip(same, by_rule, strict=True)}
     return {rule.name: found[rule.name] for rule in rules}
 
 

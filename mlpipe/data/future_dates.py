@@ -6,7 +6,7 @@ import numpy as np
 
 from mlpipe.data.keys import ROW
 from mlpipe.data.parts import Part
-from mlpipe.features.parts import as_floats
+from mlpipe.io.arrays import as_floats
 
 _MICROSECONDS_A_DAY = 86_400e6
 _SHORTEST_LEAP_DAYS = 45
@@ -21,8 +21,8 @@ def first_impossible_day(counts: list[tuple[np.ndarray, np.ndarray]]) -> float |
 
     A steady run of dates may go on into the future: some studies shift all their dates to hide them.
     """
-    days, places = np.unique(np.concatenate([own for own, _ in counts]), return_inverse=True)
-    rows = np.bincount(places, np.concatenate([own for _, own in counts]))
+    days, places = np.unique(np.concatenate([part_days for part_days, _ in counts]), return_inverse=True)
+    rows = np.bincount(places, np.concatenate([part_rows for _, part_rows in counts]))
     today = datetime.now(UTC).timestamp() * 1e6 // _MICROSECONDS_A_DAY
     gaps, before = np.diff(days), np.cumsum(rows)[:-1] / rows.sum()
     if rows[days <= today].sum() >= 0.1 * rows.sum():

@@ -1,6 +1,6 @@
 """What a worker does with a few pieces of files: cast, validate, and store the good rows and the bad.
 
-A receipt is written last. A piece that has one is never read again under the same rules.
+A manifest is written last. A piece that has one is never read again under the same rules.
 """
 
 import secrets
@@ -14,23 +14,23 @@ import pyarrow as pa
 
 from mlpipe import stored
 from mlpipe.contract.model import Contract
-from mlpipe.data.cast import Conformed, conform
-from mlpipe.data.cells import without
-from mlpipe.data.files import list_files
-from mlpipe.data.headers import match_headers
+from mlpipe.data.groups import group_labels
 from mlpipe.data.keys import KeyColumns, with_keys
-from mlpipe.data.labels import label_spellings
 from mlpipe.data.parts import write_part
 from mlpipe.data.quarantine import write_bad_rows
-from mlpipe.data.read import Batch, Piece, column_names, naming, read_every_row, rows_a_piece
 from mlpipe.data.row_rules import broken_rules, unchecked_rows
 from mlpipe.data.rules import NO_LABEL, compile_rules
 from mlpipe.data.segments import Segment
-from mlpipe.data.stray_rows import EMPTY, Strays, is_stray
 from mlpipe.errors import FileError, InputError
-from mlpipe.fairness.groups import group_labels
+from mlpipe.io.cast import Conformed, conform
+from mlpipe.io.cells import without
+from mlpipe.io.files import list_files
+from mlpipe.io.headers import match_headers
+from mlpipe.io.labels import label_spellings
+from mlpipe.io.read import Batch, Piece, column_names, naming, read_every_row, rows_a_piece
+from mlpipe.io.storage import Storage, digest
+from mlpipe.io.stray_rows import EMPTY, Strays, is_stray
 from mlpipe.limits import MAX_CLASSES, MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
-from mlpipe.state.storage import Storage, digest
 
 CHANGED = "it changed while it was being read"
 
@@ -63,7 +63,7 @@ def ingest(
     for number, chunks in enumerate(_bundles(contract, jobs, errors)):
         segments += _store(contract, key_columns, folder / f"{name}-{number}", chunks)
     segments = [segment for segment in segments if segment.key not in errors]
-    (folder / f"{name}.receipt").write(stored.dumps(segments))
+    (folder / f"{name}.manifest").write(stored.dumps(segments))
     return segments, errors
 
 
@@ -176,7 +176,11 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
     write_part(stem.parent / f"{stem.name}.arrow", table, np.flatnonzero(~lost))
     if lost.any():
         write_bad_rows(
-            stem.parent / f"{stem.name}.bad", list(contract.all_columns), [own.raw for own in chunks], starts, faults
+            stem.parent / f"{stem.name}.bad",
+            list(contract.all_columns),
+            [chunk.raw for chunk in chunks],
+            starts,
+            faults,
         )
 
     def per_chunk(rows: np.ndarray) -> list[int]:
@@ -188,14 +192,16 @@ def _store(contract: Contract, key_columns: KeyColumns, stem: Storage, chunks: l
     groups = groups_of(table, contract)
     labels = table[contract.label].to_pandas().array if contract.label else None
     for place, chunk in enumerate(chunks):
-        segment, own = chunk.segment, slice(starts[place], starts[place + 1])
+        segment, span = chunk.segment, slice(starts[place], starts[place + 1])
         segment.part, segment.part_rows, segment.start = stem.name, len(table), int(starts[place])
         segment.accepted, segment.bad, segment.twins = (counts[name][place] for name in ("accepted", "bad", "twins"))
         segment.broken = {name: count[place] for name, count in by_rule.items() if count[place]}
         segment.unchecked = {name: count[place] for name, count in skipped.items()}
-        data = ~stray[own] if strays else slice(None)
-        segment.groups = {column: _group_counts(groups[column].array[own][data], lost[own][data]) for column in groups}
-        by_label = {} if labels is None else _group_counts(labels[own], lost[own])
+        data = ~stray[span] if strays else slice(None)
+        segment.groups = {
+            column: _group_counts(groups[column].array[span][data], lost[span][data]) for column in groups
+        }
+        by_label = {} if labels is None else _group_counts(labels[span], lost[span])
         segment.labels = {key: read - gone for key, (read, gone) in by_label.items() if key and read > gone}
     return [chunk.segment for chunk in chunks]
 

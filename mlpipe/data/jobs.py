@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from mlpipe.contract.columns import Reading
 from mlpipe.data.ingest import Job
-from mlpipe.data.read import plan_pieces, rows_a_piece, sliced
-from mlpipe.data.snapshot import Source
+from mlpipe.data.snapshot import SnapshotFile
 from mlpipe.errors import FileError
+from mlpipe.io.read import plan_pieces, rows_a_piece, sliced
 
 FILES_A_TASK = 500
 
 
-def plan_jobs(sources: list[Source], reading: Reading) -> tuple[list[Job], dict[str, str]]:
+def plan_jobs(sources: list[SnapshotFile], reading: Reading) -> tuple[list[Job], dict[str, str]]:
     jobs, errors = [], {}
     for source in sources:
         try:

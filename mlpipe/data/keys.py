@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlpipe.contract.model import Contract
-from mlpipe.features.parts import as_floats, look_up, one_array
+from mlpipe.io.arrays import as_floats, look_up, one_array
 
 KEY = "__mlpipe_key"
 """The hash of the id; without one, of the frozen columns."""
-PRINT = "__mlpipe_print"
+FINGERPRINT = "__mlpipe_print"
 """The hash of the row: the same for every export of it, whatever its label."""
-FIRST_PRINT = "__mlpipe_first_print"
+FIRST_FINGERPRINT = "__mlpipe_first_print"
 """The same, of the frozen columns alone. Only stored once features have been added."""
 CONTENT = "__mlpipe_content"
 """The hash of the features and groups alone: the same for a copy, also under another id or date."""
@@ -64,16 +64,16 @@ def with_keys(
     labels = hash_rows(table, [contract.target] if contract.target else [])
     whole = reduce(combine, added, frozen)
     repeats = occurrences(combine(whole, owners), [labels])
-    prints = first_prints = combine(whole, repeats)
+    fingerprints = first_fingerprints = combine(whole, repeats)
     if added:
         # Added columns only order the rows that earlier models could not tell apart, so nothing that they saw moves.
-        first_prints = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
-        table = table.append_column(FIRST_PRINT, pa.array(first_prints))
-    keys = hash_rows(table, [contract.id]) if contract.id else first_prints
+        first_fingerprints = combine(frozen, occurrences(combine(frozen, owners), [labels, *added]))
+        table = table.append_column(FIRST_FINGERPRINT, pa.array(first_fingerprints))
+    keys = hash_rows(table, [contract.id]) if contract.id else first_fingerprints
     columns = content_columns(contract)
     is_all = columns == list(key_columns[0]) and not (contract.id or contract.time)
     contents = combine(frozen if is_all else hash_rows(table, columns), np.zeros(1))
-    hashes = {KEY: keys, PRINT: prints, CONTENT: contents}
+    hashes = {KEY: keys, FINGERPRINT: fingerprints, CONTENT: contents}
     for name, values in (hashes | {ROW: np.arange(len(table), dtype=np.int32)}).items():
         table = table.append_column(name, pa.array(values))
     return table, repeats
@@ -94,7 +94,7 @@ def occurrences(hashes: np.ndarray, ties: list[np.ndarray]) -> np.ndarray:
     """0 for the first row with a hash, 1 for the second..., counted in the order of `ties`, not of the file."""
     numbers = np.zeros(len(hashes), np.uint64)
     repeated = np.flatnonzero(pd.Index(hashes).duplicated(keep=False))
-    ordered = repeated[np.lexsort([own[repeated] for own in (*reversed(ties), hashes)])]
+    ordered = repeated[np.lexsort([column[repeated] for column in (*reversed(ties), hashes)])]
     numbers[ordered] = np.arange(len(ordered)) - np.searchsorted(hashes[ordered], hashes[ordered])
     return numbers
 

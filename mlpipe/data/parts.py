@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlpipe.data.keys import KEY, ROW, position
-from mlpipe.state.storage import Storage
+from mlpipe.io.storage import Storage
 
 _ROWS_A_BATCH = 2048
 Span = tuple[float, float]

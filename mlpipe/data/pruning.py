@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mlpipe.data.snapshot import Source
-from mlpipe.state.storage import Storage
+from mlpipe.data.snapshot import SnapshotFile
+from mlpipe.io.storage import Storage
 
 if TYPE_CHECKING:
     from mlpipe.data.segments import Segment
@@ -20,17 +20,17 @@ _INDEX = "parts.json"
 """The keys of all files whose rows may be stored. It is written before any of them is."""
 
 
-def holds_removed_rows(storage: Storage, sources: Iterable[Source]) -> bool:
+def holds_removed_rows(storage: Storage, sources: Iterable[SnapshotFile]) -> bool:
     """Whether rows are stored of a file that is no longer in the data. Reads only."""
     present = {source.key for source in sources}
     with suppress(ValueError):
         if (keys := (storage / _INDEX).read_json()) is not None:
             return not present.issuperset(keys)
-    receipts = (file for folder in (storage / "parts").children() for file in _receipts(folder))
-    return any(segment.key not in present for receipt in receipts for segment in _segments(receipt))
+    manifests = (file for folder in (storage / "parts").children() for file in _manifests(folder))
+    return any(segment.key not in present for manifest in manifests for segment in _segments(manifest))
 
 
-def erase_removed_rows(storage: Storage, sources: list[Source], rules: str | None = None) -> int:
+def erase_removed_rows(storage: Storage, sources: list[SnapshotFile], rules: str | None = None) -> int:
     """Call under the contract's lock. With `rules`, only the parts of that name stay. Returns the bytes freed."""
     present, freed = {source.key for source in sources}, 0
     if holds_removed_rows(storage, sources):
@@ -42,18 +42,18 @@ def erase_removed_rows(storage: Storage, sources: list[Source], rules: str | Non
     return freed
 
 
-def read_receipts(folder: Storage) -> dict[Storage, list["Segment"]]:
-    receipts = _receipts(folder)
+def read_manifests(folder: Storage) -> dict[Storage, list["Segment"]]:
+    manifests = _manifests(folder)
     with ThreadPoolExecutor(8) as pool:
-        return dict(zip(receipts, pool.map(_segments, receipts), strict=True))
+        return dict(zip(manifests, pool.map(_segments, manifests), strict=True))
 
 
 def _prune(folder: Storage, present: set[str]) -> int:
-    receipts = {file: own for file, own in read_receipts(folder).items() if _lists_only(own, present)}
-    files = {receipt: _files_of(folder, segments) for receipt, segments in receipts.items()}
+    manifests = {file: segments for file, segments in read_manifests(folder).items() if _lists_only(segments, present)}
+    files = {manifest: _files_of(folder, segments) for manifest, segments in manifests.items()}
     with ThreadPoolExecutor(8) as pool:
-        whole = pool.map(lambda own: all(file.ends_with(mark) for file, mark in own.items()), files.values())
-        kept = {file for receipt, ok in zip(files, whole, strict=True) if ok for file in (receipt, *files[receipt])}
+        whole = pool.map(lambda marks: all(file.ends_with(mark) for file, mark in marks.items()), files.values())
+        kept = {file for manifest, ok in zip(files, whole, strict=True) if ok for file in (manifest, *files[manifest])}
     return sum(file.remove() for file in folder.children() if file not in kept)
 
 
@@ -62,7 +62,9 @@ def _lists_only(segments: list["Segment"], present: set[str]) -> bool:
     rows = Counter[str]()
     for segment in segments:
         rows[segment.part] += segment.rows
-    return bool(segments) and all(own.key in present and own.part_rows == rows[own.part] for own in segments)
+    return bool(segments) and all(
+        segment.key in present and segment.part_rows == rows[segment.part] for segment in segments
+    )
 
 
 def _files_of(folder: Storage, segments: list["Segment"]) -> dict[Storage, bytes]:
@@ -71,16 +73,16 @@ def _files_of(folder: Storage, segments: list["Segment"]) -> dict[Storage, bytes
     return good | {folder / f"{segment.part}.bad": b"PAR1" for segment in segments if segment.accepted < segment.rows}
 
 
-def _receipts(folder: Storage) -> list[Storage]:
-    return [file for file in folder.children() if file.name.endswith(".receipt")]
+def _manifests(folder: Storage) -> list[Storage]:
+    return [file for file in folder.children() if file.name.endswith(".manifest")]
 
 
-def _segments(receipt: Storage) -> list["Segment"]:
-    """None if the receipt is damaged."""
+def _segments(manifest: Storage) -> list["Segment"]:
+    """None if the manifest is damaged."""
     from mlpipe import stored
     from mlpipe.data import segments  # noqa: F401  (makes its stored class known)
 
     try:
-        return stored.loads(receipt.read() or b"")
+        return stored.loads(manifest.read() or b"")
     except ValueError:
         return []

@@ -5,51 +5,53 @@ from textwrap import shorten
 from typing import Any
 
 from mlpipe.data.file_verdicts import broken_share
-from mlpipe.data.intake import Intake
+from mlpipe.data.groups import group_name
 from mlpipe.data.repeats import EXPORTED_AGAIN
 from mlpipe.data.rules import compile_rules
+from mlpipe.data.validation import Validated
 from mlpipe.errors import listed
-from mlpipe.fairness.groups import group_name
 from mlpipe.limits import FEWEST_ROWS_A_CLASS
 
 _NOTABLE_EXTRA_LOSS = 0.05
 _NOTABLE_ROWS = 10
 
 
-def quality(intake: Intake) -> dict[str, Any]:
-    groups = _groups(intake)
+def quality(validated: Validated) -> dict[str, Any]:
+    groups = _groups(validated)
     return {
-        "rows": intake.rows,
-        "problem": problem(intake),
-        "files": _files(intake),
-        "waiting": intake.snapshot.waiting,
-        "skipped": [{"name": name, "reason": why} for name, why in intake.snapshot.skipped.items()],
-        "rules": _rules(intake),
+        "rows": validated.rows,
+        "problem": problem(validated),
+        "files": _files(validated),
+        "waiting": validated.snapshot.waiting,
+        "skipped": [{"name": name, "reason": why} for name, why in validated.snapshot.skipped.items()],
+        "rules": _rules(validated),
         "groups": groups,
-        "quarantine": str(intake.quarantine),
-        "notes": [*_file_notes(intake), *_group_notes(groups, intake.rows)],
+        "quarantine": str(validated.quarantine),
+        "notes": [*_file_notes(validated), *_group_notes(groups, validated.rows)],
     }
 
 
-def problem(intake: Intake) -> str | None:
+def problem(validated: Validated) -> str | None:
     """Why nothing can be trained on this data, if that is so."""
-    accepted, needed = intake.rows["accepted"], intake.contract.validation.min_rows
-    for rule in intake.failed_rules:
+    accepted, needed = validated.rows["accepted"], validated.contract.validation.min_rows
+    for rule in validated.failed_rules:
         if not rule.only_warns:
-            share = f" in {broken_share(rule, intake.usable_segments):.1%} of rows" if rule.scope == "share" else ""
+            share = f" in {broken_share(rule, validated.usable_segments):.1%} of rows" if rule.scope == "share" else ""
             return f"The data breaks the rule “{rule.name}”{share}. Fix the data, or the rule."
-    if not accepted and intake.rejected:
-        first = next(source for source in intake.snapshot.sources if source.key in intake.rejected)
-        return f"No file can be used. {first.file.name} is rejected: {intake.rejected[first.key]}"
+    if not accepted and validated.rejected:
+        first = next(source for source in validated.snapshot.sources if source.key in validated.rejected)
+        return f"No file can be used. {first.file.name} is rejected: {validated.rejected[first.key]}"
     if not accepted:
-        return f"No row can be used. Add rows with a target; any that were set aside are in {intake.quarantine.name}."
+        return (
+            f"No row can be used. Add rows with a target; any that were set aside are in {validated.quarantine.name}."
+        )
     if accepted < needed:
         return f"Only {accepted:,} rows are accepted, and validation.min_rows asks for {needed:,}. Add data."
     return None
 
 
-def _files(intake: Intake) -> list[dict[str, Any]]:
-    accepted = intake.accepted_by_file()
+def _files(validated: Validated) -> list[dict[str, Any]]:
+    accepted = validated.accepted_by_file()
     return [
         {
             "name": source.file.name,
@@ -57,22 +59,22 @@ def _files(intake: Intake) -> list[dict[str, Any]]:
             "bytes": source.file.size,
             "is_test": source.is_test,
             "version": source.file.version,
-            "read": sum(segment.rows for segment in intake.segments.get(source.key, ())),
+            "read": sum(segment.rows for segment in validated.segments.get(source.key, ())),
             "accepted": accepted.get(source.key, 0),
-            "rejected": intake.rejected.get(source.key),
+            "rejected": validated.rejected.get(source.key),
         }
-        for source in intake.snapshot.sources
+        for source in validated.snapshot.sources
     ]
 
 
-def _rules(intake: Intake) -> list[dict[str, Any]]:
+def _rules(validated: Validated) -> list[dict[str, Any]]:
     """Every rule of the suite, then those of the cast and about repeats that any row broke."""
     broken: Counter[str] = Counter()
-    for segment in (segment for segments in intake.segments.values() for segment in segments):
+    for segment in (segment for segments in validated.segments.values() for segment in segments):
         broken.update(segment.broken)
-    for reasons in intake.repeats.values():
+    for reasons in validated.repeats.values():
         broken.update({reason: len(rows) for reason, rows in reasons.items()})
-    failed = {rule.name for rule in intake.failed_rules}
+    failed = {rule.name for rule in validated.failed_rules}
     results = [
         {
             "rule": rule.name,
@@ -81,7 +83,7 @@ def _rules(intake: Intake) -> list[dict[str, Any]]:
             "broken": (count := broken.pop(rule.name, 0)),
             "success": not count if rule.quarantines else rule.name not in failed,
         }
-        for rule in compile_rules(intake.contract)
+        for rule in compile_rules(validated.contract)
     ]
     return results + [
         {"rule": name, "expectation": None, "scope": "row", "broken": count, "success": False}
@@ -89,46 +91,50 @@ def _rules(intake: Intake) -> list[dict[str, Any]]:
     ]
 
 
-def _groups(intake: Intake) -> list[dict[str, Any]]:
+def _groups(validated: Validated) -> list[dict[str, Any]]:
     """A row that a later one replaces is not lost to its group, and is not counted as such."""
     counts: dict[tuple[str, str | None], list[int]] = defaultdict(lambda: [0, 0])
-    for key, segments in intake.segments.items():
+    for key, segments in validated.segments.items():
         for segment in segments:
             for column, values in segment.groups.items():
                 for value, (read, lost) in values.items():
                     counts[column, value][0] += read
-                    counts[column, value][1] += read if key in intake.rejected else lost
+                    counts[column, value][1] += read if key in validated.rejected else lost
     # A value that only a few bad rows have may be anything, such as a name in the wrong column.
     for column, value in [key for key, (read, lost) in counts.items() if key[1] and read == lost < _NOTABLE_ROWS]:
         read, _ = counts.pop((column, value))
-        counts[column, "(other values)"] = [own + read for own in counts[column, "(other values)"]]
+        counts[column, "(other values)"] = [count + read for count in counts[column, "(other values)"]]
     return [
         {"where": {column: value}, "name": group_name({column: value}), "read": read, "quarantined": lost}
         for (column, value), (read, lost) in sorted(counts.items(), key=lambda item: str(item[0]))
     ]
 
 
-def _file_notes(intake: Intake) -> list[str]:
-    first_segments = [segments[0] for source in intake.usable if (segments := intake.segments[source.key])[0].rows]
+def _file_notes(validated: Validated) -> list[str]:
+    first_segments = [
+        segments[0] for source in validated.usable if (segments := validated.segments[source.key])[0].rows
+    ]
     extra = dict.fromkeys(name for segment in first_segments for name in segment.extra)
     absent = Counter(name for segment in first_segments for name in segment.absent)
     notes: dict[str, Any] = {
         "Not in the contract, so not used: {}.": extra,
         "Absent from some files, and taken as missing there: {}.": absent,
-        "Left out as byte-for-byte copies of other files: {}.": intake.snapshot.copies,
-        "Skipped: {}.": [f"{name} ({why})" for name, why in intake.snapshot.skipped.items()],
-        "Read as Delta tables: {}.": [f"{name} at version {n}" for name, n in intake.snapshot.versions.items()],
+        "Left out as byte-for-byte copies of other files: {}.": validated.snapshot.copies,
+        "Skipped: {}.": [f"{name} ({why})" for name, why in validated.snapshot.skipped.items()],
+        "Read as Delta tables: {}.": [f"{name} at version {n}" for name, n in validated.snapshot.versions.items()],
         'A bound such as "> 89" is read as the next number beyond it, in: {}.': dict.fromkeys(
-            name for segment in intake.usable_segments for name in segment.bounded
+            name for segment in validated.usable_segments for name in segment.bounded
         ),
-        "Still being written, so left for the next run: {}.": intake.snapshot.waiting,
+        "Still being written, so left for the next run: {}.": validated.snapshot.waiting,
         f"A class needs {FEWEST_ROWS_A_CLASS} rows to be learned, so these are quarantined: {{}}.": [
-            f"{shorten(repr(key), 40)} ({rows} rows)" for key, rows in intake.stray_labels.items()
+            f"{shorten(repr(key), 40)} ({rows} rows)" for key, rows in validated.stray_labels.items()
         ],
-        "These rules do not hold, but only warn: {}.": [rule.name for rule in intake.failed_rules if rule.only_warns],
+        "These rules do not hold, but only warn: {}.": [
+            rule.name for rule in validated.failed_rules if rule.only_warns
+        ],
     }
     found = [text.format(listed(names, 8)) for text, names in notes.items() if names]
-    if any(EXPORTED_AGAIN in reasons for reasons in intake.repeats.values()):
+    if any(EXPORTED_AGAIN in reasons for reasons in validated.repeats.values()):
         found.append("Rows that a later file repeats count once. If they are new observations, name a `time:` column.")
     return found
 
@@ -142,9 +148,9 @@ def _group_notes(groups: list[dict[str, Any]], rows: dict[str, int]) -> list[str
     notes = [f"These groups differ only in letter case: {listed(alike)}. List `values` to merge them."] if alike else []
     for group in groups:
         whole, lost = by_column[next(iter(group["where"]))], group["quarantined"]
-        own, others = lost / group["read"], (whole["lost"] - lost) / max(1, whole["read"] - group["read"])
-        if lost >= _NOTABLE_ROWS and own > others + _NOTABLE_EXTRA_LOSS and group["read"] < rows["read"]:
+        share, others = lost / group["read"], (whole["lost"] - lost) / max(1, whole["read"] - group["read"])
+        if lost >= _NOTABLE_ROWS and share > others + _NOTABLE_EXTRA_LOSS and group["read"] < rows["read"]:
             notes.append(
-                f"{own:.0%} of the rows where {group['name']} are quarantined, against {others:.0%} of others."
+                f"{share:.0%} of the rows where {group['name']} are quarantined, against {others:.0%} of others."
             )
     return notes

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from mlpipe.data.keys import ROW
 from mlpipe.data.segments import Segment
-from mlpipe.data.write import align
-from mlpipe.state.storage import Storage
+from mlpipe.io.storage import Storage
+from mlpipe.io.write import align
 
 RULES = "__mlpipe_rules"
 FILE_REJECTED = "the file is rejected"
@@ -35,9 +35,9 @@ def write_bad_rows(
     schema = pa.schema(dict.fromkeys(columns, pa.string()))
     by_chunk = np.split(rows, np.searchsorted(rows, starts[1:-1]))
     table = pa.concat_tables(
-        align(_taken(raw, own - start), schema)
-        for raw, start, own in zip(raws, starts, by_chunk, strict=False)
-        if len(own)
+        align(_taken(raw, positions - start), schema)
+        for raw, start, positions in zip(raws, starts, by_chunk, strict=False)
+        if len(positions)
     )
     table = table.append_column(ROW, pa.array(rows)).append_column(RULES, pa.array([text[2:] for text in reasons]))
     with file.writing() as stream:
@@ -63,12 +63,12 @@ def write_quarantine(
     for loss in losses:
         by_part[loss.segment.part].append(loss)
     with out.writing() as stream, pq.ParquetWriter(stream, schema) as writer:
-        for part, own in by_part.items():
+        for part, part_losses in by_part.items():
             stored_rows = (folder / f"{part}.bad").read()
             bad = pq.read_table(pa.BufferReader(stored_rows)) if stored_rows else None
             tables = [
                 pa.Table.from_arrays([pa.repeat(loss.file, len(rows)), _numbers(loss, rows), *rest], schema=schema)
-                for loss in own
+                for loss in part_losses
                 for rows, rest in _lost_rows(loss, bad, repeats.get(part, {}), columns)
             ]
             if tables:
@@ -80,13 +80,13 @@ def _lost_rows(
 ) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
     """ROWs, with their reasons and values."""
     start, stop = loss.segment.start, loss.segment.start + loss.segment.rows
-    own = np.zeros(0, np.intp)
+    bad_rows = np.zeros(0, np.intp)
     if bad is not None:
         first, last = np.searchsorted(bad[ROW].to_numpy(), [start, stop])
         bad = bad.slice(first, last - first)
-        own = bad[ROW].to_numpy()
-        yield own, [bad[name] for name in (RULES, *columns)]
-    others = {FILE_REJECTED: np.setdiff1d(np.arange(start, stop), own)} if loss.is_rejected else repeats
+        bad_rows = bad[ROW].to_numpy()
+        yield bad_rows, [bad[name] for name in (RULES, *columns)]
+    others = {FILE_REJECTED: np.setdiff1d(np.arange(start, stop), bad_rows)} if loss.is_rejected else repeats
     for reason, rows in others.items():
         rows = np.sort(rows[(start <= rows) & (rows < stop)])
         yield rows, [pa.repeat(reason, len(rows)), *[pa.nulls(len(rows), pa.string())] * len(columns)]

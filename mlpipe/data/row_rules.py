@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlpipe.contract.model import Contract
-from mlpipe.data.cast import Conformed
 from mlpipe.data.expectation_kinds import NOT_NULL
 from mlpipe.data.rules import Rule, type_rule
+from mlpipe.io.cast import Conformed
 
 
 def broken_rules(

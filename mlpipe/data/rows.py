@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from mlpipe.data.copies import read_copies
-from mlpipe.data.keys import KEY, PRINT, UNIT, draw
+from mlpipe.data.keys import FINGERPRINT, KEY, UNIT, draw
 from mlpipe.data.parts import Part, Span
 from mlpipe.data.split import Split
-from mlpipe.features.parts import as_floats
-from mlpipe.state.storage import Storage
+from mlpipe.io.arrays import as_floats
+from mlpipe.io.storage import Storage
 
 SIDE = "__mlpipe_side"
 _FOLD = 2
@@ -56,14 +56,14 @@ class Rows:
 
     def load(self, columns: Sequence[str]) -> pa.Table:
         """In the order of their hashes: random, and the same however the rows are cut into files."""
-        needed = [*columns, PRINT, *([self.split.time] if self.split.time else [])]
+        needed = [*columns, FINGERPRINT, *([self.split.time] if self.split.time else [])]
         table = pa.concat_tables(self._of_part(place, needed) for place in range(len(self.parts))).unify_dictionaries()
         keys = table[KEY].to_numpy()
         if (keys[1:] > keys[:-1]).all():
             return table.combine_chunks()
         order = np.argsort(keys, kind="stable")
         if (keys[order[1:]] == keys[order[:-1]]).any():
-            order = np.lexsort((table[PRINT].to_numpy(), keys))
+            order = np.lexsort((table[FINGERPRINT].to_numpy(), keys))
         return table.combine_chunks().take(order)
 
     def _of_part(self, place: int, columns: list[str]) -> pa.Table:

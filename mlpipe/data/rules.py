@@ -8,9 +8,9 @@ import pandas as pd
 
 from mlpipe.contract.columns import Column
 from mlpipe.contract.model import Contract
-from mlpipe.data.categories import as_listed, category_text, listed_texts
 from mlpipe.data.expectation_kinds import BETWEEN, IN_SET, KINDS, NOT_NULL, NOT_OUTLIERS, Kind
-from mlpipe.data.labels import label_key
+from mlpipe.io.categories import as_listed, category_text, listed_texts
+from mlpipe.io.labels import label_key
 
 NO_LABEL = "the target is missing"
 _TEXT_TYPES = {"category", "label", "text"}

@@ -1,4 +1,4 @@
-"""What a receipt says about the rows of one file."""
+"""What a manifest says about the rows of one file."""
 
 from dataclasses import dataclass, field
 from typing import Any

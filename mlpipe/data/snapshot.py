@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mlpipe.data.files import DataFile, Listing, filesystem, find_files, reaching, without_secrets
+from mlpipe.data.project import Project
 from mlpipe.errors import InputError
-from mlpipe.state.project import Project
-from mlpipe.state.storage import Storage, digest
+from mlpipe.io.files import DataFile, Listing, filesystem, find_files, reaching, without_secrets
+from mlpipe.io.storage import Storage, digest
 
 UNFINISHED_SECONDS = 60
 """How long after its last change a Parquet file with no footer still counts as being written."""
@@ -25,7 +25,7 @@ _NOT_ABOUT_THE_MODEL: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Source:
+class SnapshotFile:
     file: DataFile
     key: str
     """A digest of the file's bytes and Hive keys."""
@@ -36,7 +36,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Snapshot:
-    sources: list[Source]
+    sources: list[SnapshotFile]
     copies: list[str]
     """Files that repeat another byte for byte."""
     waiting: list[str]
@@ -48,7 +48,7 @@ class Snapshot:
     @property
     def versions(self) -> dict[str, int]:
         """Of each Delta table, by name."""
-        return {own.file.name: own.file.version for own in self.sources if own.file.version is not None}
+        return {source.file.name: source.file.version for source in self.sources if source.file.version is not None}
 
     @property
     def digest(self) -> str:
@@ -70,15 +70,15 @@ def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
         with suppress(OSError):  # It only saves time, so a project that is read-only does without.
             cache.write_json(current)
 
-    sources: dict[str, Source] = {}
+    sources: dict[str, SnapshotFile] = {}
     copies = []
     # Test files first, so that a copy of one is not trained on.
     for file in sorted((file for file in listing if places[file] in current), key=lambda file: not listing[file]):
-        source = Source(file, current[places[file]][1], listing[file], keys.get(file, "") is None)
+        source = SnapshotFile(file, current[places[file]][1], listing[file], keys.get(file, "") is None)
         if sources.setdefault(source.key, source) is not source and file.size:
             copies.append(file.name)
     waiting = [file.name for file, key in keys.items() if key is None]
-    ordered = sorted(sources.values(), key=lambda own: own.is_test)
+    ordered = sorted(sources.values(), key=lambda source: source.is_test)
     return Snapshot(ordered, copies, waiting, contract_digest(project), skipped)
 
 

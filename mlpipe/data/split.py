@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from mlpipe import stored
 from mlpipe.data.keys import UNIT, draw, is_among
-from mlpipe.features.parts import as_floats
-from mlpipe.state.storage import Storage
+from mlpipe.io.arrays import as_floats
+from mlpipe.io.storage import Storage
 
 TRAINING, VALIDATION, TEST, UNUSED = range(4)
 SIDE_NAMES = ("training", "validation", "test", "unused")

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.features.parts import look_up
+from mlpipe.io.arrays import look_up
 from mlpipe.stored import stored
 
 OTHER, MISSING, FIRST_LEVEL = 0, 1, 2

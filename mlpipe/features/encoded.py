@@ -105,8 +105,8 @@ class Encoded:
         numbers = np.where([scale.column in columns for scale in self.scales], source.numbers, self.numbers)
         codes = np.where([levels.column in columns for levels in self.categories], source.codes, self.codes)
         words = [
-            other[np.arange(len(self)) % len(source)] if bag.column in columns else own
-            for bag, own, other in zip(self.bags, self.words, source.words, strict=True)
+            other[np.arange(len(self)) % len(source)] if bag.column in columns else words
+            for bag, words, other in zip(self.bags, self.words, source.words, strict=True)
         ]
         return replace(self, numbers=numbers, codes=codes, words=words)
 
@@ -119,10 +119,10 @@ class Encoded:
 
     def with_gaps(self, share: float, random: np.random.Generator) -> Self:
         """A date, a vector or a text goes missing as a whole."""
-        places = {name: place for place, name in enumerate(dict.fromkeys(own.column for own in self.sources))}
+        places = {name: place for place, name in enumerate(dict.fromkeys(source.column for source in self.sources))}
         gone = random.random((len(self), len(places))) < share
-        numbers = np.where(gone[:, [places[own.column] for own in self.scales]], np.float32("nan"), self.numbers)
-        codes = np.where(gone[:, [places[own.column] for own in self.categories]], MISSING, self.codes)
+        numbers = np.where(gone[:, [places[scale.column] for scale in self.scales]], np.float32("nan"), self.numbers)
+        codes = np.where(gone[:, [places[levels.column] for levels in self.categories]], MISSING, self.codes)
         words = [
             sparse.diags_array(~gone[:, places[bag.column]], dtype=np.float32) @ matrix
             for bag, matrix in zip(self.bags, self.words, strict=True)
@@ -149,7 +149,7 @@ class Encoded:
 def stack(pieces: list[Encoded]) -> Encoded:
     folds = None if pieces[0].folds is None else np.concatenate([np.asarray(piece.folds) for piece in pieces])
     numbers, codes = (np.vstack([getattr(piece, name) for piece in pieces]) for name in ("numbers", "codes"))
-    words = [sparse.vstack(own, format="csr") for own in zip(*(piece.words for piece in pieces), strict=True)]
+    words = [sparse.vstack(parts, format="csr") for parts in zip(*(piece.words for piece in pieces), strict=True)]
     return replace(pieces[0], numbers=numbers, codes=codes, folds=folds, words=words)
 
 

@@ -49,16 +49,18 @@ class Encoder:
         centers, scales = self._centers_and_scales
         start = 0
         for block in blocks:
-            own = slice(start, start + block.shape[1])
+            columns = slice(start, start + block.shape[1])
             step = _CELLS_AT_ONCE // block.shape[1]
             for first in range(0, rows, step):
-                numbers[first : first + step, own] = standardise(block[first : first + step], centers[own], scales[own])
-            start = own.stop
+                numbers[first : first + step, columns] = standardise(
+                    block[first : first + step], centers[columns], scales[columns]
+                )
+            start = columns.stop
         return numbers
 
     @cached_property
     def _centers_and_scales(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array([own.center for own in self.numbers]), np.array([own.scale for own in self.numbers])
+        return np.array([scale.center for scale in self.numbers]), np.array([scale.scale for scale in self.numbers])
 
     @property
     def width(self) -> int:

@@ -45,10 +45,11 @@ def fit_block(column: str, parts: list[str], matrix: np.ndarray) -> list[NumberS
     is_missing = np.isnan(matrix[:, 0])
     sample = matrix[np.flatnonzero(~is_missing)[: max(1000, _CELLS_FOR_A_BLOCK // len(parts))]].T.astype(float, "C")
     alone = [fit_number(column, part, values) for part, values in zip(parts, sample, strict=True)]
-    shared = float(np.median([own.scale for own in alone if len(own.edges)] or [1]))
-    scales = [max(shared, own.scale / 3) if len(own.edges) else shared for own in alone]
+    shared = float(np.median([single.scale for single in alone if len(single.edges)] or [1]))
+    scales = [max(shared, single.scale / 3) if len(single.edges) else shared for single in alone]
     block = [
-        replace(own, scale=scale, edges=own.edges * own.scale / scale) for own, scale in zip(alone, scales, strict=True)
+        replace(single, scale=scale, edges=single.edges * single.scale / scale)
+        for single, scale in zip(alone, scales, strict=True)
     ]
     return [replace(block[0], has_gaps=bool(is_missing.any())), *block[1:]]
 

@@ -98,7 +98,7 @@ def _joined(values: pa.Array) -> tuple[str, np.ndarray, np.ndarray]:
     """All the texts with a space after each, that text's characters, and where those spaces are."""
     texts = [unicodedata.normalize("NFKC", text or "").casefold() for text in values.to_pylist()]
     text = " ".join([*texts, ""])
-    ends = np.cumsum([len(own) + 1 for own in texts], dtype=np.intp) - 1
+    ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.intp) - 1
     return text, np.frombuffer(text.encode("utf-32-le"), "<u4"), ends
 
 

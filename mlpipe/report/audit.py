@@ -2,9 +2,9 @@
 
 import os
 
+from mlpipe.io.storage import Storage
 from mlpipe.report.layout import Entry
 from mlpipe.report.pages import render
-from mlpipe.state.storage import Storage
 
 
 def write_audit_report(audit: Entry, path: str | os.PathLike) -> None:

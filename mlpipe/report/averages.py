@@ -18,11 +18,11 @@ def table(view: Entry, most_groups: int, most_measures: int = 20) -> Table:
     is_judged = any(group["verdict"] != "not_audited" for group in groups)
 
     def row(group: Entry) -> list[str]:
-        figures = [_figure(group[own["key"]], own["is_share"], len(measures)) for own in measures]
+        figures = [_figure(group[measure["key"]], measure["is_share"], len(measures)) for measure in measures]
         return [layout.capital(group["name"]) if not group["where"] else group["name"], f"{group['n']:,}", *figures]
 
     rows = [row(group) + [_verdict(group)] * is_judged for group in (view["overall"], *groups)]
-    return Table(["Group", "Count", *(own["title"] for own in measures)] + ["Verdict"] * is_judged, rows)
+    return Table(["Group", "Count", *(measure["title"] for measure in measures)] + ["Verdict"] * is_judged, rows)
 
 
 def caption(view: Entry, shown: Table) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from mlpipe.auditing.wording import needs_text
+from mlpipe.data.groups import group_name
 from mlpipe.errors import listed
-from mlpipe.fairness.groups import group_name
-from mlpipe.fairness.wording import needs_text
 from mlpipe.report import averages, layout, story
 from mlpipe.report.blocks import Block, Bullets, Heading, Table, Text, capped
 from mlpipe.report.layout import Entry, capital, spoken, with_interval
@@ -61,7 +61,9 @@ def _data(result: Entry) -> Iterator[Block]:
         sides = ", ".join(f"{count:,} {side}" for side, count in result["split"]["rows"].items() if count)
         facts.append(f"Split: {sides}. {story.split_text(result)}")
     broken = sorted((rule for rule in quality["rules"] if rule["scope"] == "row"), key=lambda rule: -rule["broken"])
-    facts += capped([f"Rows excluded by “{own['rule']}”: {own['broken']:,}." for own in broken if own["broken"]], 10)
+    facts += capped(
+        [f"Rows excluded by “{rule['rule']}”: {rule['broken']:,}." for rule in broken if rule["broken"]], 10
+    )
     facts += capped([f"{file['name']} is rejected: {file['reason']}" for file in result["rejected_files"]], 10)
     yield Bullets([*facts, *capped(result["notes"], 10)])
 
@@ -141,7 +143,7 @@ def _waivers(result: Entry) -> Iterator[Block]:
     if not waivers:
         yield Text("None.")
         return
-    yield Bullets([f"{group_name(own['where'])}: {own['reason']}" for own in waivers])
+    yield Bullets([f"{group_name(waiver['where'])}: {waiver['reason']}" for waiver in waivers])
     waived = [f"{capital(failure['text'])}." for failure in failures if failure["waiver"]]
     yield Text("They let these failures through:" if waived else "No failure in this run needed them.")
     if waived:

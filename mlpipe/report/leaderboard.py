@@ -34,7 +34,9 @@ def rows_notes(result: Entry, lines: list[Entry]) -> list[str]:
         "every basket": "Mined again from every basket, after its figures were measured without the held-out ones",
         "refitted": "Fitted again after it was chosen, on the validation rows too",
     }
-    names = {note: [spoken(own["algorithm"]) for own in lines if rows_note(result, own) == note] for note in meanings}
+    names = {
+        note: [spoken(line["algorithm"]) for line in lines if rows_note(result, line) == note] for note in meanings
+    }
     return [f"{meaning}: {'; '.join(names[note])}." for note, meaning in meanings.items() if names[note]]
 
 

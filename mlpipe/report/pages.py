@@ -6,8 +6,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mlpipe import __version__
+from mlpipe.auditing.wording import needs_text
 from mlpipe.errors import listed
-from mlpipe.fairness.wording import needs_text
 from mlpipe.report import averages, layout, plots
 
 

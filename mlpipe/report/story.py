@@ -99,7 +99,7 @@ def repair_text(result: Entry) -> str:
         "group_thresholds": "Each group has a threshold of its own, so scoring needs the group columns",
     }[repair["method"]]
     allowed = result["contract"]["fairness"]["max_repair_cost"]
-    on_test, on_validation, limit = (_cost(result, own) for own in (repair["test_cost"], repair["cost"], allowed))
+    on_test, on_validation, limit = (_cost(result, cost) for cost in (repair["test_cost"], repair["cost"], allowed))
     return (
         f"The model ({spoken(repair['of'])}) was repaired to narrow the gaps between groups. {how}. "
         f"The repair costs {on_test} of {spoken(repair['cost_metric'])} on the test rows. Against the best candidate "

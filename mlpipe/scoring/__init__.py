@@ -1,1 +1,1 @@
-"""A trained model, and scoring raw rows with it. It needs neither Dask nor MLflow."""
+"""Part of the model format: the loader in every saved MLflow model imports `mlpipe.scoring.model`."""

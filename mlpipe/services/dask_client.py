@@ -2,8 +2,8 @@
 
 from distributed import Client
 
-from mlpipe.data.files import without_secrets
 from mlpipe.errors import ServiceError
+from mlpipe.io.files import without_secrets
 from mlpipe.services.named import check_reachable
 
 HANDSHAKE_SECONDS = 20

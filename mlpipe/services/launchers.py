@@ -51,7 +51,7 @@ def launch_prefect(home: Path, guests: Collection[int], listener: socket.socket,
     env |= LASTING_PREFECT if lasting else SINGLE_RUN_PREFECT
     return Child(
         "the Prefect server",
-        "mlpipe.flows.server",
+        "mlpipe.services.prefect_server",
         {"lasting": lasting},
         log=home / "logs" / "prefect.log",
         env=env,

@@ -3,8 +3,8 @@
 import socket
 from urllib.parse import urlsplit
 
-from mlpipe.data.files import without_secrets
 from mlpipe.errors import ServiceError
+from mlpipe.io.files import without_secrets
 
 CONNECT_SECONDS = 5
 _DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": 8786, "tls": 8786}

@@ -16,7 +16,7 @@ MODULES = (
     "sklearn.neural_network",
     "sklearn.tree",
     "mlpipe.data.expectations",
-    "mlpipe.data.intake",
+    "mlpipe.data.validation",
     "mlpipe.training.decision",
     "mlpipe.training.updates",
     "mlpipe.training.diagnostics",

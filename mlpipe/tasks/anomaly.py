@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mlpipe.auditing.averages import Averages, Measure, tally_averages
+from mlpipe.auditing.gate import judge
+from mlpipe.auditing.tally import Tally, tally_binary
+from mlpipe.auditing.view import GroupView
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
-from mlpipe.data.labels import label_key
-from mlpipe.fairness.averages import Averages, Measure, tally_averages
-from mlpipe.fairness.gate import judge
-from mlpipe.fairness.policy import Policy
-from mlpipe.fairness.tally import Tally, tally_binary
-from mlpipe.fairness.view import GroupView
+from mlpipe.contract.policy import Policy
+from mlpipe.io.labels import label_key
 from mlpipe.limits import FEWEST_ROWS_A_CLASS
-from mlpipe.tasks.base import Counts, Head, Task, Verdict, refuse_keys
+from mlpipe.tasks.base import Counts, DecisionRule, Task, Verdict, refuse_keys
 from mlpipe.tasks.classification import places_of
 from mlpipe.tasks.metrics import TWO_CLASS_METRICS, Measured, Metric, Outcome, Truth, auc, mean
-from mlpipe.tasks.other_heads import Alert
+from mlpipe.tasks.other_decision_rules import Alert
 from mlpipe.tasks.planting import planted
 
 PLANTED, UNLABELLED = -2, -1
@@ -78,12 +78,12 @@ class Anomaly(Task):
     def _labels_of(self, table: pa.Table) -> np.ndarray:
         return np.full(len(table), UNLABELLED)
 
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
         """A new row like these is above the k-th highest of their n scores with a chance of k in n + 1."""
         scores = np.sort(margins[truth.y != PLANTED, 0])
         return Alert(float(scores[-max(1, int(self.contract.anomaly.alert_budget * (len(scores) + 1)))]))
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Counts:
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Counts:
         real = truth[truth.y != PLANTED]
         flags = {Measure("flag_rate", "Flagged"): outcome.value[truth.y != PLANTED]}
         return tally_averages(real.groups, flags, real.ids)
@@ -122,11 +122,11 @@ class LabelledAnomaly(Anomaly):
     def _labels_of(self, table: pa.Table) -> np.ndarray:
         return places_of(table[self.contract.target], self.is_anomaly, UNLABELLED)
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Counts:
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Counts:
         known, said = truth[truth.y >= 0], outcome[truth.y >= 0]
         scores = np.asarray(said.scores)[:, 0] if with_curves else None
         labelled = tally_binary(known.groups, known.y, said.value, scores, known.ids)
-        return _Flags(super().tally(truth, outcome, head), labelled)
+        return _Flags(super().tally(truth, outcome, decision_rule), labelled)
 
     def judge(self, tally: Counts, policy: Policy, **options: Any) -> Verdict:
         audit = judge(tally.of_labelled, policy, **options)

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.algorithms.baskets import BasketEncoder, baskets_of, gather, run_starts
-from mlpipe.algorithms.rules import item_numbers
+from mlpipe.auditing.averages import Averages, Measure, tally_averages
+from mlpipe.auditing.view import GroupView
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
+from mlpipe.contract.policy import Policy
 from mlpipe.data.keys import KEY, combine
-from mlpipe.fairness.averages import Averages, Measure, tally_averages
-from mlpipe.fairness.policy import Policy
-from mlpipe.fairness.view import GroupView
-from mlpipe.features.parts import one_array
-from mlpipe.tasks.base import Head, Task, refuse_keys
+from mlpipe.estimators.baskets import BasketEncoder, baskets_of, gather, run_starts
+from mlpipe.estimators.rules import item_numbers
+from mlpipe.io.arrays import one_array
+from mlpipe.tasks.base import DecisionRule, Task, refuse_keys
 from mlpipe.tasks.metrics import Metric, Outcome, Truth, mean
-from mlpipe.tasks.other_heads import Recommended
+from mlpipe.tasks.other_decision_rules import Recommended
 
 _HIDDEN = "__mlpipe_hidden"
 _NONE_HIDDEN = -1.0
@@ -98,10 +98,10 @@ class Association(Task):
     def target(self, table: pa.Table) -> np.ndarray:
         return table[_HIDDEN].to_numpy() if _HIDDEN in table.column_names else np.full(len(table), _NONE_HIDDEN)
 
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Any:
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> Any:
         return Recommended(margins.shape[1])
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Averages:
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Averages:
         amounts = {
             Measure("hit_rate", "Hidden item found"): _hits(truth, outcome),
             Measure("coverage", "A rule applies"): outcome.value > 0,

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.auditing.gate import judge
+from mlpipe.auditing.result import Audit
+from mlpipe.auditing.skill import beats_no_skill
+from mlpipe.auditing.view import GroupView
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
-from mlpipe.fairness.gate import judge
-from mlpipe.fairness.policy import Policy
-from mlpipe.fairness.result import Audit
-from mlpipe.fairness.skill import beats_no_skill
-from mlpipe.fairness.view import GroupView
+from mlpipe.contract.policy import Policy
+from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.encoder import fit_encoder
 from mlpipe.tasks.metrics import Metric, Outcome, Truth
 
@@ -28,7 +28,7 @@ Counts = Any
 Verdict = Audit | GroupView
 
 
-class Head(Protocol):
+class DecisionRule(Protocol):
     """A `@stored` dataclass that turns an algorithm's margins into the model's answer."""
 
     @property
@@ -36,7 +36,7 @@ class Head(Protocol):
         """A name for each column of margins."""
 
     def outcome(self, margins: np.ndarray, hints: Any = None) -> Outcome:
-        """A repaired head is repaired only when given the `hints` about groups that its rule needs."""
+        """A repaired decision rule is repaired only when given the `hints` about groups that its rule needs."""
 
     def evidence(self, margins: np.ndarray) -> np.ndarray:
         """Margins on the one scale that all algorithms share, such as calibrated log-odds."""
@@ -132,8 +132,8 @@ class Task(ABC):
             algorithm in self.candidates and not (algorithm != BLEND and ALGORITHMS[algorithm].holds_rows)
         )
 
-    def allows(self, head: Head) -> bool:
-        """Whether this head's answers are all within what the contract allows."""
+    def allows(self, decision_rule: DecisionRule) -> bool:
+        """Whether this decision rule's answers are all within what the contract allows."""
         return True
 
     def params(self, algorithm: str) -> dict[str, Any]:
@@ -162,14 +162,18 @@ class Task(ABC):
         return np.zeros(len(table))
 
     @abstractmethod
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head: ...
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule: ...
 
-    def follow(self, head: Head, margins: np.ndarray, champion: Head, its_margins: np.ndarray) -> Head:
-        """The head, changed so that its answers go on from the champion's. The margins are of the same rows."""
-        return head
+    def follow(
+        self, decision_rule: DecisionRule, margins: np.ndarray, champion: DecisionRule, its_margins: np.ndarray
+    ) -> DecisionRule:
+        """The decision rule, changed so that its answers go on from the champion's. The margins are of the same rows."""
+        return decision_rule
 
     @abstractmethod
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Counts: ...
+    def tally(
+        self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False
+    ) -> Counts: ...
 
     def judge(self, tally: Counts, policy: Policy, **options: Any) -> Verdict:
         """The options are those of the gate's `judge`."""
@@ -183,7 +187,7 @@ class Task(ABC):
         return self.predicted is not None and self.contract.fairness.repair != "none"
 
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:
-        """Rules for a head's `rule` field, from the tightest aim to the loosest."""
+        """Repairs for a decision rule, from the tightest aim to the loosest."""
         return []
 
     def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]:

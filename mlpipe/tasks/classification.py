@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mlpipe.auditing.repair import tune_classes, tune_group_thresholds, tune_plug_in
+from mlpipe.auditing.slices import find_weak_slices
+from mlpipe.auditing.tally import Tally, tally_binary, tally_classes
+from mlpipe.auditing.threshold import choose_threshold
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
-from mlpipe.data.labels import label_key
+from mlpipe.contract.policy import OperatingPoint
 from mlpipe.errors import InputError, listed
-from mlpipe.fairness.calibration import fit_calibration
-from mlpipe.fairness.policy import OperatingPoint
-from mlpipe.fairness.repair import tune_classes, tune_group_thresholds, tune_plug_in
-from mlpipe.fairness.slices import find_weak_slices
-from mlpipe.fairness.tally import Tally, tally_binary, tally_classes
-from mlpipe.fairness.threshold import choose_threshold
-from mlpipe.features.parts import look_up, one_array
+from mlpipe.estimators.calibration import fit_calibration
+from mlpipe.io.arrays import look_up, one_array
+from mlpipe.io.labels import label_key
 from mlpipe.limits import FEWEST_ROWS_A_CLASS, MAX_CLASSES
 from mlpipe.settings import Scalar
-from mlpipe.tasks.base import BLEND, Head, Supervised, Task
-from mlpipe.tasks.heads import ManyClasses, TwoClasses
+from mlpipe.tasks.base import BLEND, DecisionRule, Supervised, Task
+from mlpipe.tasks.decision_rules import ManyClasses, TwoClasses
 from mlpipe.tasks.metrics import MANY_CLASS_METRICS, TWO_CLASS_METRICS, Outcome, Truth, log_losses
 
 
@@ -79,10 +79,10 @@ class Classification(Supervised):
     def target(self, table: pa.Table) -> np.ndarray:
         return places_of(table[self.contract.target], self.class_of)
 
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
         return ManyClasses(self.spellings, fit_calibration(margins, truth.y, truth.weight))
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Tally:
         chances = outcome.scores if with_curves else None
         return tally_classes(truth.groups, truth.y, outcome.value, self.class_names, chances, truth.ids)
 
@@ -122,13 +122,13 @@ class BinaryClassification(Classification):
         _need_two_classes(contract, {name: rows for name, rows in sizes.items() if rows})
         return cls(contract, {key: int(key == positive) for key in counts}, labels)
 
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
         calibration = fit_calibration(margins, truth.y, truth.weight)
         chances = calibration.probabilities(margins)[:, 1]
         threshold = choose_threshold(truth.y == 1, chances, self.contract.operating_point, truth.weight, truth.ids)
         return TwoClasses(self.spellings, calibration, threshold)
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Tally:
         return tally_binary(truth.groups, truth.y, outcome.value, _chance(outcome) if with_curves else None, truth.ids)
 
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:

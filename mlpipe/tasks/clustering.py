@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from mlpipe.auditing.averages import Averages, Measure, tally_averages
+from mlpipe.auditing.view import GroupView, where_of
 from mlpipe.contract.model import Contract
-from mlpipe.fairness.averages import Averages, Measure, tally_averages
-from mlpipe.fairness.groups import group_name
-from mlpipe.fairness.policy import Policy
-from mlpipe.fairness.view import GroupView, where_of
-from mlpipe.tasks.base import Head, Task, refuse_keys
+from mlpipe.contract.policy import Policy
+from mlpipe.data.groups import group_name
+from mlpipe.tasks.base import DecisionRule, Task, refuse_keys
 from mlpipe.tasks.metrics import Measured, Metric, Outcome, Truth, mean
-from mlpipe.tasks.other_heads import Clusters
+from mlpipe.tasks.other_decision_rules import Clusters
 
 _SMALLEST_OVERLAP = 0.25
 """The share of a cluster's rows that must have had a number for the cluster to take it over."""
@@ -52,10 +52,12 @@ class Clustering(Task):
         """Distances over other columns cannot be compared."""
         return [self.contract.task, self.params("kmeans"), sorted(self.contract.features)]
 
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
         return Clusters(list(range(margins.shape[1])), margins.shape[1])
 
-    def follow(self, head: Head, margins: np.ndarray, champion: Any, its_margins: np.ndarray) -> Head:
+    def follow(
+        self, decision_rule: DecisionRule, margins: np.ndarray, champion: Any, its_margins: np.ndarray
+    ) -> DecisionRule:
         """A number goes to the cluster whose rows had it, and of several such to the one nearest its old centre.
 
         Sizes have no say: a large new cluster must not take the number of the old one that it lies beside.
@@ -71,9 +73,11 @@ class Clustering(Task):
         fresh = count(champion.unused_from)
         return Clusters([kept[place] if place in kept else next(fresh) for place in range(len(claims))], next(fresh))
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Averages:
-        numbered = sorted((int(number), place) for place, number in enumerate(head.outputs))
-        amounts = {Measure(f"cluster_{own}", f"Cluster {own}"): outcome.value == place for own, place in numbered}
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Averages:
+        numbered = sorted((int(number), place) for place, number in enumerate(decision_rule.outputs))
+        amounts = {
+            Measure(f"cluster_{number}", f"Cluster {number}"): outcome.value == place for number, place in numbered
+        }
         return tally_averages(truth.groups, amounts, truth.ids)
 
     def judge(self, tally: Averages, policy: Policy, **options: Any) -> GroupView:
@@ -90,13 +94,17 @@ def _make_up(tally: Averages, policy: Policy) -> list[dict[str, Any]]:
 
     return [
         {
-            "cluster": int(own.key.removeprefix("cluster_")),
+            "cluster": int(measure.key.removeprefix("cluster_")),
             "n": size,
             "groups": [
-                {"where": where_of(group), "name": group_name(where_of(group)), "share": rows(group, own.key) / size}
+                {
+                    "where": where_of(group),
+                    "name": group_name(where_of(group)),
+                    "share": rows(group, measure.key) / size,
+                }
                 for group in groups
             ],
         }
-        for own in tally.measures
-        if (size := rows((), own.key))
+        for measure in tally.measures
+        if (size := rows((), measure.key))
     ]

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.algorithms.policies import ACTION, PROPENSITY, REWARD
+from mlpipe.auditing.averages import Averages, Measure, tally_averages
+from mlpipe.auditing.harm import GAIN, gain_text, judge_gains
+from mlpipe.auditing.view import GroupView
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
+from mlpipe.contract.policy import Policy
 from mlpipe.data.rules import NO_LABEL
 from mlpipe.errors import InputError
-from mlpipe.fairness.averages import Averages, Measure, tally_averages
-from mlpipe.fairness.harm import GAIN, gain_text, judge_gains
-from mlpipe.fairness.policy import Policy
-from mlpipe.fairness.view import GroupView
-from mlpipe.features.parts import as_floats
+from mlpipe.estimators.policies import ACTION, PROPENSITY, REWARD
+from mlpipe.io.arrays import as_floats
 from mlpipe.settings import Scalar
-from mlpipe.tasks.base import Head, Task, refuse_keys
+from mlpipe.tasks.base import DecisionRule, Task, refuse_keys
 from mlpipe.tasks.classification import of_one_type, places_of
 from mlpipe.tasks.metrics import Measured, Metric, Outcome, Truth, mean
-from mlpipe.tasks.other_heads import Actions
+from mlpipe.tasks.other_decision_rules import Actions
 
 _MOST_ROWS_LOST, _ROWS_TO_CHECK = 0.02, 1_000_000
 _CERTAIN, _MOST_ROWS_CERTAIN = 0.999, 0.9
@@ -140,10 +140,10 @@ class Decisions(Task):
         reward = as_floats(table[self.contract.target])
         return np.column_stack([reward, places_of(action, self.action_of), as_floats(propensity)])
 
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
         return Actions(self.spellings)
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Averages:
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Averages:
         found = estimates(truth, outcome)
         amounts = {
             Measure("logged_value", "Logged reward", False): found.logged,

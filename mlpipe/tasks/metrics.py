@@ -128,7 +128,7 @@ def _class_aucs(truth: Truth, outcome: Outcome) -> Measured:
     """The mean over classes, each against the rest. With many classes, on the first rows, which are a random sample."""
     chances = _chances(outcome)
     rows = slice(_MOST_CLASS_CELLS // chances.shape[1])
-    found = mean_of([auc(truth.y[rows] == k, own, truth.weight[rows]) for k, own in enumerate(chances[rows].T)])
+    found = mean_of([auc(truth.y[rows] == k, column, truth.weight[rows]) for k, column in enumerate(chances[rows].T)])
     if found.influence is None:
         return found
     return Measured(found.value, np.pad(found.influence, (0, len(truth) - len(found.influence))))
@@ -139,13 +139,13 @@ def _average_precision(truth: Truth, outcome: Outcome) -> Measured:
     hits, flagged = np.bincount(rank, truth.weight * truth.y), np.bincount(rank, truth.weight)
     flagged_so_far = np.maximum(np.cumsum(flagged), 1e-300)
     precisions = np.cumsum(hits) / flagged_so_far
-    own = mean(precisions[rank], truth.weight * truth.y)
-    if own.influence is None:
-        return own
+    direct = mean(precisions[rank], truth.weight * truth.y)
+    if direct.influence is None:
+        return direct
     # A row also moves the precision at every positive that is ranked with or below it.
     pull = hits / hits.sum() / flagged_so_far
     up, down = (np.cumsum(each[::-1])[::-1][rank] for each in (pull, pull * precisions))
-    return Measured(own.value, own.influence + truth.weight * (truth.y * up - down))
+    return Measured(direct.value, direct.influence + truth.weight * (truth.y * up - down))
 
 
 def log_losses(truth: Truth, outcome: Outcome) -> np.ndarray:

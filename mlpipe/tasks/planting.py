@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.features.parts import as_floats, one_array
+from mlpipe.io.arrays import as_floats, one_array
 
 _MOST_PLANTED = 20_000
 _SHARE_OF_COLUMNS = 0.3

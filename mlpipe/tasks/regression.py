@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mlpipe.auditing.repair import tune_shift
+from mlpipe.auditing.slices import find_weak_slices
+from mlpipe.auditing.tally import Tally, tally_errors
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
-from mlpipe.fairness.policy import OperatingPoint
-from mlpipe.fairness.repair import tune_shift
-from mlpipe.fairness.slices import find_weak_slices
-from mlpipe.fairness.tally import Tally, tally_errors
-from mlpipe.features.parts import as_floats
-from mlpipe.tasks.base import BLEND, Head, Supervised
-from mlpipe.tasks.heads import Quantity
+from mlpipe.contract.policy import OperatingPoint
+from mlpipe.io.arrays import as_floats
+from mlpipe.tasks.base import BLEND, DecisionRule, Supervised
+from mlpipe.tasks.decision_rules import Quantity
 from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth
 
 
@@ -48,18 +48,18 @@ class Regression(Supervised):
     def target(self, table: pa.Table) -> np.ndarray:
         return as_floats(table[self.contract.target])
 
-    def fit_head(self, margins: np.ndarray, truth: Truth) -> Head:
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
         column = self.contract.all_columns[str(self.contract.target)]
         return Quantity(str(self.contract.target), minimum=column.minimum, maximum=column.maximum)
 
-    def allows(self, head: Head) -> bool:
-        if not isinstance(head, Quantity):
+    def allows(self, decision_rule: DecisionRule) -> bool:
+        if not isinstance(decision_rule, Quantity):
             return False
         column = self.contract.all_columns[str(self.contract.target)]
-        extremes = head.outcome(np.array([[-np.inf], [np.inf]])).value
+        extremes = decision_rule.outcome(np.array([[-np.inf], [np.inf]])).value
         return bool((np.clip(extremes, column.minimum, column.maximum) == extremes).all())
 
-    def tally(self, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Tally:
+    def tally(self, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False) -> Tally:
         return tally_errors(truth.groups, truth.y, outcome.value, truth.ids)
 
     def repair_rules(self, outcome: Outcome, hints: Any, truth: Truth) -> list[Any]:

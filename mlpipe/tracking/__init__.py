@@ -1,1 +1,1 @@
-"""MLflow runs, the packaged model and the registry."""
+"""MLflow, and what `.mlpipe/` remembers."""

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from mlpipe.data.project import Project
 from mlpipe.errors import DamagedModel
-from mlpipe.state.project import Project
-from mlpipe.state.storage import Storage
+from mlpipe.io.storage import Storage
 from mlpipe.tracking.store import has_store, open_store, reaching_mlflow
 
 

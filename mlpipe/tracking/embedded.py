@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from mlpipe.data.project import Project, as_url_path
 from mlpipe.errors import InputError
-from mlpipe.state.project import Project, as_url_path
 from mlpipe.tracking.internals import change_artifact_locations
 
 _ARTIFACTS = "/.mlpipe/artifacts/"

@@ -1,10 +1,10 @@
 """Find the model that a user names."""
 
+from mlpipe.data.project import Project
 from mlpipe.errors import InputError, nearest
-from mlpipe.state.ledger import read_ledger
-from mlpipe.state.project import Project
 from mlpipe.tracking.packaged import read_model
 from mlpipe.tracking.registry import CHAMPION, WAITING, Registry
+from mlpipe.tracking.state import read_state
 from mlpipe.tracking.store import has_store, open_store, reaching_mlflow
 
 
@@ -26,7 +26,7 @@ def find_model(project: Project, wanted: str) -> tuple[str, bytes]:
                     "waiting, for a version that waits for approval, or an algorithm of the latest run."
                 )
             return f"version {version}", registry.read(version)
-        models = read_ledger(project.storage).trained.get("models", {})
+        models = read_state(project.storage).trained.get("models", {})
         # A candidate that holds rows stays out of MLflow unless the contract lists it.
         private = {file.name: file for file in (project.storage / "candidates").children()}
         if wanted not in models and wanted in private:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from mlpipe.state.storage import digest
+from mlpipe.io.storage import digest
 
 MOST_GROUP_METRICS = 300
 _MEASURES = ("sensitivity", "specificity", "precision", "bias", "mae", "flag_rate", "hit_rate", "policy_value", "gain")
@@ -14,10 +14,10 @@ _SIGNS = {"<": "lt", ">": "gt", "=": "eq", "+": "plus"}
 
 def group_metrics(groups: list[dict[str, Any]], prefix: str = "") -> dict[str, float]:
     """Such as `sensitivity/sex/female`, with the worst group's as `worst_sensitivity`. The group table has the rest."""
-    own = [group for group in groups if len(group["where"]) == 1]
+    singles = [group for group in groups if len(group["where"]) == 1]
     cases = [
         ((*next(iter(group["where"].items())), *([part["class"]] if "class" in part else [])), part)
-        for group in own
+        for group in singles
         for part in group.get("classes", [group])
     ]
     names = safe_names([path for path, _ in cases])

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import mlpipe
 from mlpipe import stored
+from mlpipe.data.project import Project
 from mlpipe.errors import DamagedModel
-from mlpipe.state.project import Project
 from mlpipe.tracking.embedded import relocated
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _NEEDED_TO_SCORE = (
     *("mlflow", "numpy", "pandas", "pyarrow", "scipy", "lightgbm", "faiss-cpu"),
     *("pydantic", "msgpack", "fsspec", "ruamel.yaml"),
 )
-_NOT_NEEDED_TO_SCORE = {"cli", "commands", "flows", "report", "running", "services", "tracking", "training"}
+_NOT_NEEDED_TO_SCORE = {"api", "cli", "drafting", "flows", "report", "services", "tracking", "training"}
 
 
 def log_model(

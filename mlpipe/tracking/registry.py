@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from mlpipe.data.project import Project
 from mlpipe.errors import InputError, listed
-from mlpipe.state.project import Project
 from mlpipe.tracking.packaged import read_model
 from mlpipe.tracking.quiet import quiet_mlflow
 from mlpipe.tracking.store import all_pages
@@ -85,7 +85,7 @@ class Registry:
     def hold_for_approval(self, version: int) -> None:
         self.client.set_registered_model_alias(self.name, WAITING, str(version))
 
-    def crown(self, version: int) -> None:
+    def set_champion(self, version: int) -> None:
         previous = self.aliased(CHAMPION)
         if previous not in (None, version):
             self.client.set_model_version_tag(self.name, str(version), _PREVIOUS, str(previous))

@@ -20,7 +20,7 @@ def remove_losing_models(registry: Registry, keep_runs: int) -> int:
 
 def remove_unlisted_row_models(registry: Registry) -> int:
     """Those whose algorithm holds its training rows, unless the contract lists it."""
-    from mlpipe.algorithms.catalogue import ALGORITHMS
+    from mlpipe.estimators.catalogue import ALGORITHMS
 
     listed = registry.project.contract.algorithms or ()
     unlisted = [name for name, algorithm in ALGORITHMS.items() if algorithm.holds_rows and name not in listed]

@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from mlpipe import __version__
-from mlpipe.data.files import without_secrets
-from mlpipe.fairness.result import group_rows
-from mlpipe.state.history import start_of
-from mlpipe.state.project import Project
+from mlpipe.auditing.result import group_rows
+from mlpipe.data.project import Project
+from mlpipe.io.files import without_secrets
+from mlpipe.tracking.history import start_of
 from mlpipe.tracking.names import group_metrics
 from mlpipe.tracking.packaged import log_model
 from mlpipe.tracking.signature import signature_of
@@ -31,7 +31,7 @@ _LEADERBOARD = ("algorithm", "chosen", "verdict", "rows_used", "fit_seconds", "m
 
 
 @dataclass
-class Logbook:
+class RunLogger:
     client: "MlflowClient"
     project: Project
     experiment: str
@@ -94,7 +94,7 @@ class Logbook:
         metrics = {}
         if result["audit"]:
             tags |= verdict_tags(result)
-            metrics = {f"test_{name}": own["value"] for name, own in result["test"]["metrics"].items()}
+            metrics = {f"test_{name}": figure["value"] for name, figure in result["test"]["metrics"].items()}
             metrics |= group_metrics(result["audit"]["groups"], "test_")
             metrics |= group_metrics(result["audit"].get("all_rows", {}).get("groups", []), "test_")
             lines = [{key: line.get(key) for key in _LEADERBOARD} | line["metrics"] for line in result["candidates"]]
@@ -155,7 +155,7 @@ class Logbook:
 
 
 @contextmanager
-def logbook(client: "MlflowClient", project: Project, run_name: str) -> Iterator[Logbook]:
+def run_logger(client: "MlflowClient", project: Project, run_name: str) -> Iterator[RunLogger]:
     """Call under the contract's lock: any of its runs that is still open has then lost its process."""
     experiment = experiment_id(client, project)
     for run in client.search_runs([experiment], f"attributes.status = 'RUNNING' AND tags.`{RUN_TAG}` LIKE '%'"):
@@ -164,7 +164,7 @@ def logbook(client: "MlflowClient", project: Project, run_name: str) -> Iterator
     parent = client.create_run(experiment, round(1000 * start_of(run_name).timestamp()), tags, run_name).info.run_id
     status = "FAILED"
     try:
-        yield Logbook(client, project, experiment, parent, run_name)
+        yield RunLogger(client, project, experiment, parent, run_name)
         status = "FINISHED"
     finally:
         client.set_terminated(parent, status)
@@ -176,6 +176,8 @@ def verdict_tags(result: dict[str, Any]) -> dict[str, str]:
         "algorithm": result["chosen"],
         "verdict": audit["verdict"],
         "unproven_groups": "; ".join(group["name"] for group in audit["unproven"]),
-        "waived_groups": "; ".join(dict.fromkeys(own["name"] for own in audit["failures"] if own["waiver"])),
+        "waived_groups": "; ".join(
+            dict.fromkeys(failure["name"] for failure in audit["failures"] if failure["waiver"])
+        ),
     }
     return {key: value[:_LONGEST_TAG] for key, value in tags.items() if value}

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mlpipe.state.project import Project
+from mlpipe.data.project import Project
 
 if TYPE_CHECKING:
     from mlflow.models import ModelSignature
@@ -16,7 +16,7 @@ def signature_of(project: Project, saved: bytes) -> "ModelSignature":
     from mlflow.models import ModelSignature
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
-    from mlpipe.scoring.model import load_model
+    from mlpipe.model.model import load_model
 
     model = load_model(saved)
     answer = model.score(pa.table(dict.fromkeys(model.columns, pa.nulls(0))))

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from mlpipe.data.files import without_secrets
+from mlpipe.data.privacy import keep_private
+from mlpipe.data.project import Project
 from mlpipe.errors import DISK_FULL, MlpipeError, ServiceError
-from mlpipe.state.privacy import keep_private
-from mlpipe.state.project import Project
+from mlpipe.io.files import without_secrets
 from mlpipe.tracking.embedded import artifact_root, create_database, damaged, follow_move
 from mlpipe.tracking.quiet import quiet_mlflow
 

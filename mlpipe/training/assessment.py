@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.fairness.policy import Policy
-from mlpipe.tasks.base import Counts, Head, Task, Verdict
+from mlpipe.contract.policy import Policy
+from mlpipe.tasks.base import Counts, DecisionRule, Task, Verdict
 from mlpipe.tasks.metrics import Outcome, Truth
 
 # A gap that is close to the limit, or nearly significant, on the validation rows often fails on the test rows.
@@ -18,7 +18,7 @@ Failures = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Assessment:
-    head: Head
+    decision_rule: DecisionRule
     metrics: dict[str, dict[str, Any]]
     """Each with `value`, `low` and `high`."""
     errors: dict[str, float]
@@ -34,23 +34,27 @@ class Assessment:
         return float(np.nan_to_num(task.metrics[metric].sign * self.value(metric), nan=-np.inf))
 
 
-def assess_outcome(task: Task, truth: Truth, outcome: Outcome, head: Head, with_curves: bool = False) -> Assessment:
-    measured = {name: own.measure(truth, outcome) for name, own in task.metrics.items()}
-    metrics = {name: own.interval(truth.ids, task.metrics[name].bounds) for name, own in measured.items()}
+def assess_outcome(
+    task: Task, truth: Truth, outcome: Outcome, decision_rule: DecisionRule, with_curves: bool = False
+) -> Assessment:
+    measured = {name: metric.measure(truth, outcome) for name, metric in task.metrics.items()}
+    metrics = {name: figure.interval(truth.ids, task.metrics[name].bounds) for name, figure in measured.items()}
     # A few rows that all fare alike show no spread, so a share counts one more that does not.
     fewest = np.unique(truth.y, return_counts=True)[1].min() if truth.y.dtype.kind == "i" else len(truth)
     errors = {
-        name: float(np.hypot(own.error(truth.ids), (task.metrics[name].is_share) / fewest))
-        for name, own in measured.items()
+        name: float(np.hypot(figure.error(truth.ids), (task.metrics[name].is_share) / fewest))
+        for name, figure in measured.items()
     }
-    return Assessment(head, metrics, errors, task.tally(truth, outcome, head, with_curves))
+    return Assessment(decision_rule, metrics, errors, task.tally(truth, outcome, decision_rule, with_curves))
 
 
-def assess(task: Task, margins: np.ndarray, truth: Truth, head: Head | None = None, hints: Any = None) -> Assessment:
+def assess(
+    task: Task, margins: np.ndarray, truth: Truth, decision_rule: DecisionRule | None = None, hints: Any = None
+) -> Assessment:
     if not np.isfinite(margins).all():
         raise ValueError("the fit diverged; try smaller steps or more regularisation under `parameters`")
-    head = head or task.fit_head(margins, truth)
-    return assess_outcome(task, truth, head.outcome(margins, hints), head)
+    decision_rule = decision_rule or task.fit_decision_rule(margins, truth)
+    return assess_outcome(task, truth, decision_rule.outcome(margins, hints), decision_rule)
 
 
 def validation_audit(task: Task, assessment: Assessment, failed_before: Failures, cautious: bool = False) -> Verdict:

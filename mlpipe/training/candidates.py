@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms.catalogue import ALGORITHMS
-from mlpipe.tasks.base import BLEND, Head, Task
-from mlpipe.tasks.blend import Blend, choose_weights, combined
+from mlpipe.estimators.blend import Blend, choose_weights, combined
+from mlpipe.estimators.catalogue import ALGORITHMS
+from mlpipe.tasks.base import BLEND, DecisionRule, Task
 from mlpipe.tasks.metrics import Truth
 from mlpipe.training.assessment import Assessment, assess
 from mlpipe.training.fitting import Fit
@@ -23,7 +23,7 @@ class Candidate:
     """The algorithms in it, and their weights."""
     assessment: Assessment
     """On the validation rows."""
-    member_heads: tuple[Head, ...] = ()
+    member_rules: tuple[DecisionRule, ...] = ()
     """Of a blend: they bring its members' margins to one scale."""
     repair_of: "Candidate | None" = None
 
@@ -33,14 +33,14 @@ class Candidate:
 
     def margins(self, margins: Margins) -> np.ndarray:
         parts = [margins[name] for name in self.members]
-        return combined(parts, self.member_heads, list(self.members.values())) if self.member_heads else parts[0]
+        return combined(parts, self.member_rules, list(self.members.values())) if self.member_rules else parts[0]
 
     def joined(self, fits: list[Fit]) -> Fit:
         """One fit from those of its members."""
-        if not self.member_heads:
+        if not self.member_rules:
             return fits[0]
         names, weights = list(self.members), list(self.members.values())
-        blend = Blend(names, [fit.fitted for fit in fits], list(self.member_heads), weights)
+        blend = Blend(names, [fit.fitted for fit in fits], list(self.member_rules), weights)
         params = {f"weight_{name}": round(weight, 3) for name, weight in self.members.items()}
         return Fit(blend, params, max(fit.rows for fit in fits), sum(fit.seconds for fit in fits))
 
@@ -48,24 +48,27 @@ class Candidate:
 def candidates_of(task: Task, assessments: dict[str, Assessment], margins: Margins, truth: Truth) -> list[Candidate]:
     """Each algorithm, and their blend if that is better than the best of them."""
     singles = [Candidate(name, {name: 1.0}, assessments[name]) for name in task.candidates if name in assessments]
-    heads = {single.name: single.assessment.head for single in singles if not ALGORITHMS[single.name].holds_rows}
-    if BLEND not in task.candidates or len(heads) < 2:
+    decision_rules = {
+        single.name: single.assessment.decision_rule for single in singles if not ALGORITHMS[single.name].holds_rows
+    }
+    if BLEND not in task.candidates or len(decision_rules) < 2:
         return singles
-    evidence = {name: head.evidence(margins[name]) for name, head in heads.items()}
+    evidence = {name: decision_rule.evidence(margins[name]) for name, decision_rule in decision_rules.items()}
     if not (weights := choose_weights(evidence, truth.y, truth.weight, task.classes)):
         return singles
-    blend = replace(singles[0], name=BLEND, members=weights, member_heads=tuple(heads[name] for name in weights))
+    blend = replace(
+        singles[0], name=BLEND, members=weights, member_rules=tuple(decision_rules[name] for name in weights)
+    )
     return [*singles, replace(blend, assessment=assess(task, blend.margins(margins), truth))]
 
 
 def repairs_of(task: Task, candidate: Candidate, margins: Margins, truth: Truth, hints: Any) -> list[Candidate]:
     """From the tightest aim to the loosest."""
-    scores, head = candidate.margins(margins), candidate.assessment.head
-    heads = [replace(head, rule=rule) for rule in task.repair_rules(head.outcome(scores), hints, truth)]  # type: ignore[type-var]
-    name = f"{candidate.name}_repaired"
+    scores, plain = candidate.margins(margins), candidate.assessment.decision_rule
+    repaired = replace(candidate, name=f"{candidate.name}_repaired", repair_of=candidate)
     return [
-        replace(candidate, name=name, assessment=assess(task, scores, truth, head, hints), repair_of=candidate)
-        for head in heads
+        replace(repaired, assessment=assess(task, scores, truth, replace(plain, rule=rule), hints))  # type: ignore[type-var]
+        for rule in task.repair_rules(plain.outcome(scores), hints, truth)
     ]
 
 

@@ -11,13 +11,13 @@ from mlpipe.data.dataset import Dataset
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import TEST, TRAINING, UNUSED, VALIDATION, Split
 from mlpipe.errors import DamagedModel
-from mlpipe.features.parts import as_floats
 from mlpipe.futures import submit
-from mlpipe.scoring.model import Model, load_model
-from mlpipe.state.ledger import Ledger
-from mlpipe.state.storage import Storage
+from mlpipe.io.arrays import as_floats
+from mlpipe.io.storage import Storage
+from mlpipe.model.model import Model, load_model
 from mlpipe.tasks.base import Task, Verdict
 from mlpipe.tasks.metrics import Truth
+from mlpipe.tracking.state import State
 from mlpipe.training.assessment import Assessment, assess_outcome
 from mlpipe.training.drift import drift
 from mlpipe.training.evaluation import CHALLENGER, Scored
@@ -91,7 +91,7 @@ class ChampionAudit:
 
 
 def audit_champion(
-    client: Client, task: Task, dataset: Dataset, champion: Champion, challenger: Future, test: Future, ledger: Ledger
+    client: Client, task: Task, dataset: Dataset, champion: Champion, challenger: Future, test: Future, state: State
 ) -> ChampionAudit:
     """`test` holds the challenger's answers for the test rows."""
     model = submit(client, "load champion", load_model, champion.saved or b"", priority=9)
@@ -101,10 +101,10 @@ def audit_champion(
     split, copies = Split(**origin["split"]), dataset.everything.copies
     # Under another split the hashes differ, and nothing tells which rows it has learned from.
     learned = None if found or split.identity != dataset.split.identity else _Learned(champion.record, copies, split)
-    alarm = ledger.alarm if ledger.alarm.get("version") == champion.version else {}
-    files = dataset.intake.accepted_by_file().keys()
+    alarm = state.alarm if state.alarm.get("version") == champion.version else {}
+    files = dataset.validated.accepted_by_file().keys()
     unseen = files - set(origin["files"])
-    latest = unseen & ((files - set(ledger.trained.get("files", ()))) | set(alarm.get("files", ())))
+    latest = unseen & ((files - set(state.trained.get("files", ()))) | set(alarm.get("files", ())))
 
     def on_rows_of(keys: set[str]) -> Future | None:
         rows = dataset.rows_not_in(files - keys, TRAINING, VALIDATION, TEST, UNUSED)
@@ -121,7 +121,7 @@ def audit_champion(
         since_training=on_unseen.result() if on_unseen else None,
         latest=on_latest.result() if on_latest else None,
         latest_files=sorted(latest),
-        audits=ledger.champion_audits.get(str(champion.version), 0) + 1,
+        audits=state.champion_audits.get(str(champion.version), 0) + 1,
     )
     return _with_faults(task, measured, alarm, is_latest_all=latest == unseen)
 
@@ -129,7 +129,7 @@ def audit_champion(
 def _with_faults(task: Task, found: ChampionAudit, alarm: dict[str, Any], is_latest_all: bool) -> ChampionAudit:
     policy, compared = task.contract.fairness, found.comparison
     cohorts = {"test": compared, "latest": found.latest, "new": None if is_latest_all else found.since_training}
-    assessed = {name: own.champion for name, own in cohorts.items() if own and own.champion}
+    assessed = {name: cohort.champion for name, cohort in cohorts.items() if cohort and cohort.champion}
     if not assessed:
         return found
     # The shares 1/2, 1/6, 1/12... sum to one, so all the audits of one champion share one 5% of false alarms.
@@ -142,16 +142,22 @@ def _with_faults(task: Task, found: ChampionAudit, alarm: dict[str, Any], is_lat
         audits[name] = task.judge(assessment.tally, own_policy, alpha=alpha, failed_before=alarm.get("failures", ()))
         others = clear_faults(task, assessment, reference, alpha, alarm.get("kinds", {}).get(name, ()))
         if is_whole_test:
-            others += [own for own in faults_to_rule_out(task, assessment) if own.kind != "operating_point"]
+            others += [fault for fault in faults_to_rule_out(task, assessment) if fault.kind != "operating_point"]
         faults[name] = [*gate_faults(audits[name]), *others]
-    worded = {fault.kind: _worded(fault, name) for name, own in reversed(faults.items()) for fault in reversed(own)}
+    worded = {
+        fault.kind: _worded(fault, name)
+        for name, found_there in reversed(faults.items())
+        for fault in reversed(found_there)
+    }
     return replace(
         found,
         faults=list(reversed(worded.values())),
-        audit=next((own for own in audits.values() if not own.clears), next(iter(audits.values()))),
-        failures=[failure for own in audits.values() for failure in own.failures if failure["waiver"] is None],
+        audit=next((audit for audit in audits.values() if not audit.clears), next(iter(audits.values()))),
+        failures=[failure for audit in audits.values() for failure in audit.failures if failure["waiver"] is None],
         faults_on_latest=faults.get("latest", []),
-        kinds={name: sorted({fault.kind for fault in own}) for name, own in faults.items() if own},
+        kinds={
+            name: sorted({fault.kind for fault in found_there}) for name, found_there in faults.items() if found_there
+        },
     )
 
 
@@ -184,7 +190,7 @@ def _compare(task: Task, champion: Model, learned: _Learned, test: Scored) -> Co
     truth: Truth = test.holdout.truth[fair]
     outcome = champion.outcome(table.filter(fair))[2]
     gap = task.metric.measure(truth, test.outcomes[CHALLENGER][fair]) - task.metric.measure(truth, outcome)
-    assessment = assess_outcome(task, truth, outcome, champion.head)
+    assessment = assess_outcome(task, truth, outcome, champion.decision_rule)
     return Comparison(assessment, task.metric.sign * gap.value + 0.0, gap.error(truth.ids), float(fair.mean()))
 
 
@@ -200,7 +206,7 @@ def _new_rows(task: Task, rows: Rows, champion: Model, learned: _Learned | None,
         if not chosen.any():
             return None
         holdout = holdout_of(task, [task.hold_out(table.filter(chosen))])
-        return assess_outcome(task, holdout.truth, model.outcome(holdout.table)[2], model.head)
+        return assess_outcome(task, holdout.truth, model.outcome(holdout.table)[2], model.decision_rule)
 
     return NewRows(
         round(is_new.sum() * rows.count / sample.count),

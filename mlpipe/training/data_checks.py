@@ -12,11 +12,11 @@ from scipy.special import bdtr
 
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.keys import ROW
-from mlpipe.data.repeats import Holdings
-from mlpipe.features.parts import as_floats, one_array
+from mlpipe.data.repeats import RowsByFile
 from mlpipe.futures import submit
-from mlpipe.state.ledger import Ledger
+from mlpipe.io.arrays import as_floats, one_array
 from mlpipe.tasks.base import Task
+from mlpipe.tracking.state import State
 from mlpipe.training.drift import LARGE, stability_index
 from mlpipe.training.loading import rows_at_once
 
@@ -44,33 +44,33 @@ class UnlikeFile:
     """As in a run's `drift`."""
 
 
-def lost_rows(dataset: Dataset, ledger: Ledger) -> LostRows | None:
+def lost_rows(dataset: Dataset, state: State) -> LostRows | None:
     """Against the most since the user last accepted a loss, so that many small losses add up."""
-    before = ledger.most_rows or sum(ledger.trained.get("files", {}).values()) * (dataset.split.start is None)
-    has_lost = ledger.champion and dataset.used_rows < (1 - _MOST_ROWS_LOST) * before
+    before = state.most_rows or sum(state.trained.get("files", {}).values()) * (dataset.split.start is None)
+    has_lost = state.champion and dataset.used_rows < (1 - _MOST_ROWS_LOST) * before
     return LostRows(before, dataset.used_rows) if has_lost else None
 
 
-def unlike_files(client: Client, task: Task, dataset: Dataset, ledger: Ledger) -> list[UnlikeFile]:
+def unlike_files(client: Client, task: Task, dataset: Dataset, state: State) -> list[UnlikeFile]:
     """New files are compared with those of the last training or, if none of those is left, with each other."""
-    intake = dataset.intake
-    sources = [source for source in intake.usable if not source.is_test]
-    known = [source for source in sources if source.key in ledger.trained.get("files", ())]
-    new = [source for source in sources if source.key not in ledger.trained.get("files", ())]
+    validated = dataset.validated
+    sources = [source for source in validated.usable if not source.is_test]
+    known = [source for source in sources if source.key in state.trained.get("files", ())]
+    new = [source for source in sources if source.key not in state.trained.get("files", ())]
     if len(sources) < 2 or not new or task.publishes_all_rows:
         return []
-    holdings = [intake.holdings(own) for own in (new, known)]
-    found = submit(client, "compare files", _unlike, task, *holdings).result()
+    rows_by_file = [validated.rows_by_file(some) for some in (new, known)]
+    found = submit(client, "compare files", _unlike, task, *rows_by_file).result()
     return [UnlikeFile(new[number].file.name, columns) for number, columns in found.items()]
 
 
-def _unlike(task: Task, new: Holdings, known: Holdings) -> dict[int, list[dict[str, Any]]]:
+def _unlike(task: Task, new: RowsByFile, known: RowsByFile) -> dict[int, list[dict[str, Any]]]:
     kinds = ("number", "integer", "boolean", "category")
     features = [name for name, column in task.contract.features.items() if column.type in kinds]
     columns = [*features, *filter(None, [task.predicted])]
     samples = [*_sample(task, new, columns, 0), *_sample(task, known, columns, len(new.rows))]
-    table = pa.concat_tables(own for own, _ in samples).unify_dictionaries()
-    files = np.concatenate([own for _, own in samples])
+    table = pa.concat_tables(sample for sample, _ in samples).unify_dictionaries()
+    files = np.concatenate([numbers for _, numbers in samples])
     is_old = files >= len(new.rows)
     reference = is_old if is_old.sum() >= _FEWEST_ROWS_A_FILE else np.ones(len(files), bool)
     y = pd.Series(task.target(table) if task.classes else as_floats(table[task.predicted]) if task.predicted else [])
@@ -81,17 +81,21 @@ def _unlike(task: Task, new: Holdings, known: Holdings) -> dict[int, list[dict[s
         is_target, values = name == task.predicted, one_array(table[name])
         bins = y.to_numpy() if is_target and task.classes else _bins(values, reference)
         for file, index in _outliers(bins, files, reference, len(new.rows), is_target and task.classes > 0):
-            own = values.filter(files == file)
-            if is_target or _matters(own, index, bins[reference], y[reference] if len(y) else None, task.classes):
+            its_values = values.filter(files == file)
+            if is_target or _matters(
+                its_values, index, bins[reference], y[reference] if len(y) else None, task.classes
+            ):
                 entry = {"column": name, "is_target": is_target, "psi": index, "size": "large"}
                 found.setdefault(file, []).append(entry)
     return found
 
 
-def _sample(task: Task, holdings: Holdings, columns: list[str], first: int) -> Iterator[tuple[pa.Table, np.ndarray]]:
+def _sample(
+    task: Task, rows_by_file: RowsByFile, columns: list[str], first: int
+) -> Iterator[tuple[pa.Table, np.ndarray]]:
     """Some rows, and the number of each one's file."""
-    share = min(1, min(_MOST_ROWS, rows_at_once(task) // 2) / max(1, holdings.rows.sum()))
-    for part, starts, files in zip(holdings.parts, holdings.starts, holdings.files, strict=True):
+    share = min(1, min(_MOST_ROWS, rows_at_once(task) // 2) / max(1, rows_by_file.rows.sum()))
+    for part, starts, files in zip(rows_by_file.parts, rows_by_file.starts, rows_by_file.files, strict=True):
         table = part.read(columns, (0, share))
         yield table, first + files[np.searchsorted(starts, table[ROW].to_numpy(), side="right") - 1]
 
@@ -126,7 +130,9 @@ def _outliers(
     if typical.sum() < 0.5:
         return
     expected = typical / typical.sum() * sizes[large].sum()
-    indexes = {int(own): stability_index(expected, counts[own]) for own in np.flatnonzero(sizes >= _FEWEST_ROWS_A_FILE)}
+    indexes = {
+        int(file): stability_index(expected, counts[file]) for file in np.flatnonzero(sizes >= _FEWEST_ROWS_A_FILE)
+    }
 
     def breaks(file: int) -> bool:
         due = expected / expected.sum()
@@ -139,17 +145,17 @@ def _outliers(
     agreeing = sum(sizes[file] for file in large if indexes[file] < LARGE and not breaks(file))
     if agreeing <= sizes[large].sum() / 2 or len(accepted) >= 2:  # The column differs from file to file by nature.
         return
-    for file in (own for own in indexes if own < new_files and breaks(own)):
+    for file in (file for file in indexes if file < new_files and breaks(file)):
         if all(stability_index(counts[other], counts[file]) >= LARGE for other in accepted):
             yield file, indexes[file]
 
 
-def _matters(own: pa.Array, index: float, bins: np.ndarray, y: pd.Series | None, classes: int) -> bool:
+def _matters(values: pa.Array, index: float, bins: np.ndarray, y: pd.Series | None, classes: int) -> bool:
     """Not a column that names the batch, such as its month or site, nor a modest shift in one that predicts nothing."""
-    distinct = own.unique().to_pylist()
+    distinct = values.unique().to_pylist()
     if len(distinct) == 1 and distinct[0] not in (None, 0):
         return False
-    is_disjoint = index >= _DISJOINT and not pa.types.is_dictionary(own.type)
+    is_disjoint = index >= _DISJOINT and not pa.types.is_dictionary(values.type)
     if y is None or is_disjoint:
         return is_disjoint
     outcomes = pd.get_dummies(y, dtype=float) if classes else y.to_frame()

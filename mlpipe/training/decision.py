@@ -8,8 +8,8 @@ from distributed import Client
 
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
 from mlpipe.data.split import TRAINING
-from mlpipe.state.ledger import Ledger
 from mlpipe.tasks.base import Task, Verdict
+from mlpipe.tracking.state import State
 from mlpipe.training.assessment import Assessment
 from mlpipe.training.champion import Champion, ChampionAudit, audit_champion
 from mlpipe.training.evaluation import CHALLENGER, Evaluation, evaluate
@@ -46,15 +46,15 @@ def judge_challenger(
     plan: FoldPlan,
     shortlist: Shortlist,
     champion: Champion | None,
-    ledger: Ledger,
+    state: State,
     is_confirmed: bool,
 ) -> Decision:
     task, model = plan.task, shortlist.tested
     evaluation = evaluate(client, task, plan.test, model)
     challenger = evaluation.assessments[CHALLENGER]
-    standing = audit_champion(client, task, dataset, champion, model, evaluation.scored, ledger) if champion else None
+    standing = audit_champion(client, task, dataset, champion, model, evaluation.scored, state) if champion else None
     # A successor with the champion's fault would only silence the alarm.
-    held_to = [*ledger.failed_before, *(standing.failures if standing else ())]
+    held_to = [*state.failed_before, *(standing.failures if standing else ())]
     training = _training_counts(dataset, task)
     audit = task.judge(challenger.tally, task.contract.fairness, failed_before=held_to, training=training)
     incumbent = _incumbent(task, dataset, challenger, standing) if standing else None
@@ -79,7 +79,7 @@ def _faults_on_new_rows(task: Task, overall: Assessment, champion: ChampionAudit
     lenient = task.contract.fairness.model_copy(update={"require_pass": False})
     audit = task.judge(assessment.tally, lenient, alpha=alpha, failed_before=champion.failures)
     others = clear_faults(task, assessment, reference_of(overall), alpha, standing - {"drop"})
-    return [*(gate_faults(audit) if "gate" in standing else ()), *(own for own in others if own.kind != "drop")]
+    return [*(gate_faults(audit) if "gate" in standing else ()), *(fault for fault in others if fault.kind != "drop")]
 
 
 def _incumbent(task: Task, dataset: Dataset, challenger: Assessment, champion: ChampionAudit) -> Incumbent:

@@ -7,11 +7,11 @@ from typing import Any
 
 from distributed import Future
 
-from mlpipe.algorithms.base import Batch
-from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.estimators.base import Batch
+from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.futures import submit
-from mlpipe.scoring.model import dump_model
-from mlpipe.tasks.base import Head, Task
+from mlpipe.model.model import dump_model
+from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.training.assessment import Failures, validation_audit
 from mlpipe.training.candidates import Candidate, may_ship
 from mlpipe.training.faults import faults_to_rule_out
@@ -62,12 +62,18 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
         rows = (shortlist.fits_by_fold(candidate), folds.validation, folds.holdout)
         is_winner = candidate.name == chosen.unrepaired.name
         return start(
-            f"probe {candidate.name}", probe, task, *rows, candidate.assessment.head, shortlist.main_columns, is_winner
+            f"probe {candidate.name}",
+            probe,
+            task,
+            *rows,
+            candidate.assessment.decision_rule,
+            shortlist.main_columns,
+            is_winner,
         )
 
     def start_line(candidate: Candidate) -> Line:
         entry, known = shortlist.entries[candidate.name], _known(task, candidate, chosen, failed_before)
-        explained = start("explain", _about_fit, entry.fit, entry.fold.batch, candidate.assessment.head)
+        explained = start("explain", _about_fit, entry.fit, entry.fold.batch, candidate.assessment.decision_rule)
         return Line(known, [explained, probes[candidate.unrepaired.name]], start("save model", dump_model, entry.model))
 
     candidates = shortlist.selection.candidates
@@ -92,21 +98,21 @@ def _known(task: Task, candidate: Candidate, chosen: Candidate, failed_before: F
         "objections": [fault.text for fault in faults_to_rule_out(task, assessment)],
         "failures": audit["failures"],
         "groups": audit["groups"],
-        "metrics": {name: own["value"] for name, own in assessment.metrics.items()},
+        "metrics": {name: figure["value"] for name, figure in assessment.metrics.items()},
         "intervals": assessment.metrics,
-        "decision": assessment.head.describe(),
+        "decision": assessment.decision_rule.describe(),
         "interpretability": algorithms[0].explanation if len(algorithms) == 1 else "feature importance",
         "holds_rows": any(algorithm.holds_rows for algorithm in algorithms),
         "private": not may_ship(task, candidate),
     }
 
 
-def _about_fit(fit: Fit, batch: Batch, head: Head) -> dict[str, Any]:
+def _about_fit(fit: Fit, batch: Batch, decision_rule: DecisionRule) -> dict[str, Any]:
     return {
         "rows_used": fit.rows,
         "fit_seconds": round(fit.seconds, 3),
         "updated": fit.is_update,
         "warnings": fit.warnings,
         "parameters": {name: str(value) for name, value in fit.params.items()},
-        "explanation": fit.fitted.explain(batch.x[:_ROWS_TO_EXPLAIN_WITH], head.outputs),
+        "explanation": fit.fitted.explain(batch.x[:_ROWS_TO_EXPLAIN_WITH], decision_rule.outputs),
     }

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.algorithms.base import Batch
+from mlpipe.estimators.base import Batch
 from mlpipe.features.numbers import fit_number
 from mlpipe.features.parts import label_of
-from mlpipe.scoring.model import Model
+from mlpipe.model.model import Model
 from mlpipe.tasks.base import Task
 from mlpipe.training.loading import encode
 
@@ -57,13 +57,13 @@ def _counts(task: Task, batch: Batch, target_edges: np.ndarray | None) -> dict[s
     }
     if task.predicted:
         codes[task.predicted] = batch.y if target_edges is None else np.searchsorted(target_edges, batch.y)
-    return {name: np.bincount(own) for name, own in codes.items()}
+    return {name: np.bincount(bins) for name, bins in codes.items()}
 
 
 def stability_index(before: np.ndarray, after: np.ndarray) -> float:
     """Less what chance alone gives at these sizes, so that a small batch does not look like drift."""
     size = max(len(before), len(after))
-    counts = np.array([np.pad(own, (0, size - len(own))) for own in (before, after)], float)
+    counts = np.array([np.pad(side, (0, size - len(side))) for side in (before, after)], float)
     counts = counts[:, counts.any(axis=0)]
     totals, freedom = counts.sum(axis=1), counts.shape[1] - 1
     # One row, spread as both samples together are, keeps an empty bin from giving infinity.

@@ -10,8 +10,8 @@ from distributed import Client, Future
 
 from mlpipe.data.rows import Rows
 from mlpipe.futures import submit
-from mlpipe.scoring.model import Model, load_model
-from mlpipe.tasks.base import Counts, Head, Task
+from mlpipe.model.model import Model, load_model
+from mlpipe.tasks.base import Counts, DecisionRule, Task
 from mlpipe.tasks.metrics import Outcome, Truth
 from mlpipe.training.assessment import Assessment, assess_outcome
 from mlpipe.training.loading import Holdout, holdout_of, load_table, rows_at_once
@@ -25,7 +25,7 @@ _ROWS_TO_RELOAD_ON = 200
 class Scored:
     holdout: Holdout
     outcomes: dict[str, Outcome]
-    head: Head
+    decision_rule: DecisionRule
     rows: int
     """Without any that the task made up."""
 
@@ -44,8 +44,10 @@ def evaluate(client: Client, task: Task, rows: Rows, model: Future) -> Evaluatio
     tallies = [submit(client, "score test rows", _score_and_count, task, block, model, priority=8) for block in others]
     assessments, count = submit(client, "measure test rows", _assess, task, scored, priority=9).result()
     counted = client.gather(tallies)
-    for name, own in assessments.items():
-        assessments[name] = replace(own, tally=sum((block[name] for block in counted if name in block), own.tally))
+    for name, assessment in assessments.items():
+        assessments[name] = replace(
+            assessment, tally=sum((block[name] for block in counted if name in block), assessment.tally)
+        )
     return Evaluation(assessments, count, scored)
 
 
@@ -55,20 +57,24 @@ def _score(task: Task, rows: Rows, model: Model) -> Scored:
     if len(holdout.truth):
         _, margins, outcomes[CHALLENGER] = model.outcome(holdout.table)
         if model.group_rules or model.membership:
-            outcomes[UNREPAIRED] = model.head.outcome(margins)
-    return Scored(holdout, outcomes, model.head, len(table))
+            outcomes[UNREPAIRED] = model.decision_rule.outcome(margins)
+    return Scored(holdout, outcomes, model.decision_rule, len(table))
 
 
 def _score_and_count(task: Task, rows: Rows, model: Model) -> dict[str, Counts]:
     scored = _score(task, rows, model)
     truth = scored.holdout.truth
-    return {name: task.tally(truth, own, scored.head, name == CHALLENGER) for name, own in scored.outcomes.items()}
+    return {
+        name: task.tally(truth, outcome, scored.decision_rule, name == CHALLENGER)
+        for name, outcome in scored.outcomes.items()
+    }
 
 
 def _assess(task: Task, scored: Scored) -> tuple[dict[str, Assessment], int]:
     truth, outcomes = scored.holdout.truth, scored.outcomes.items()
     return {
-        name: assess_outcome(task, truth, own, scored.head, name == CHALLENGER) for name, own in outcomes
+        name: assess_outcome(task, truth, outcome, scored.decision_rule, name == CHALLENGER)
+        for name, outcome in outcomes
     }, scored.rows
 
 
@@ -78,7 +84,7 @@ def weak_slices(task: Task, validation: Holdout, margins: np.ndarray, test: Scor
         return []
     rows = slice(min(_ROWS_FOR_SLICES, rows_at_once(task) // 2))
     outcomes = [
-        test.head.outcome(margins[rows]),
+        test.decision_rule.outcome(margins[rows]),
         test.outcomes.get(UNREPAIRED, test.outcomes[CHALLENGER])[rows],
     ]
     scores = None if outcomes[0].scores is None else np.vstack([np.asarray(outcome.scores) for outcome in outcomes])

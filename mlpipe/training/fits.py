@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from mlpipe.algorithms.base import DistributedEstimator
-from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.contract.policy import OperatingPoint
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.split import TRAINING, VALIDATION
 from mlpipe.errors import MlpipeError
-from mlpipe.fairness.policy import OperatingPoint
+from mlpipe.estimators.base import DistributedEstimator
+from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.futures import submit
 from mlpipe.tasks.base import BLEND, Task
 from mlpipe.training.assessment import Assessment, assess

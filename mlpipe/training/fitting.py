@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from mlpipe.algorithms.base import STOPPED_ON, STYLE, Batch, Blocks, DistributedEstimator, MergingEstimator
-from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.rows import Rows
+from mlpipe.estimators.base import STOPPED_ON, STYLE, Batch, Blocks, DistributedEstimator, MergingEstimator
+from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.stored import stored
@@ -131,10 +131,14 @@ class Fold:
         if self._fits_in(rows, limit):
             tables, blocks = [self.table], [start("encode", attrgetter("x"), self.batch)]
         else:
-            tables = [start("load rows", load_table, task, own) for own in rows.blocks(min(limit, rows_at_once(task)))]
+            tables = [
+                start("load rows", load_table, task, block) for block in rows.blocks(min(limit, rows_at_once(task)))
+            ]
             blocks = [start("encode", _encoded, table, self.encoder) for table in tables]
         sizes = self.client.gather([start("count", len, block) for block in blocks])
-        tables, blocks = ([own for own, size in zip(each, sizes, strict=True) if size] for each in (tables, blocks))
+        tables, blocks = (
+            [future for future, size in zip(each, sizes, strict=True) if size] for each in (tables, blocks)
+        )
         estimator: Any = ALGORITHMS[name](
             params=params.result() if isinstance(params, Future) else params,
             random_state=task.contract.seed,
@@ -215,10 +219,10 @@ def fit_block(
 
 def _told(caught: list[warnings.WarningMessage]) -> Iterator[str]:
     """A warning may quote values from the rows, so only its opening words are passed on."""
-    for own in caught:
-        if not issubclass(own.category, DeprecationWarning | FutureWarning | ResourceWarning):
-            opening = re.split(r"[\d:(\['\"\n]|\. ", str(own.message))[0].strip(" .")
-            yield f"{own.category.__name__}: {opening}"
+    for warning in caught:
+        if not issubclass(warning.category, DeprecationWarning | FutureWarning | ResourceWarning):
+            opening = re.split(r"[\d:(\['\"\n]|\. ", str(warning.message))[0].strip(" .")
+            yield f"{warning.category.__name__}: {opening}"
 
 
 def _with_every_class(batch: Batch, classes: int) -> Batch:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mlpipe.algorithms import lightgbm_trees
-from mlpipe.algorithms.base import Batch
+from mlpipe.estimators import lightgbm_trees
+from mlpipe.estimators.base import Batch
 from mlpipe.features.encoded import Encoded, stack
-from mlpipe.tasks.base import Head, Task
+from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.tasks.metrics import Measured, Truth, finite
 from mlpipe.training.fitting import Fit
 from mlpipe.training.loading import Holdout
@@ -47,9 +47,15 @@ class _Sample:
     """Some validation rows of each fold, with the fit that did not learn from them."""
 
     def __init__(
-        self, task: Task, fits: list[Fit], batches: list[Batch], holdout: Holdout, head: Head, rows: int
+        self,
+        task: Task,
+        fits: list[Fit],
+        batches: list[Batch],
+        holdout: Holdout,
+        decision_rule: DecisionRule,
+        rows: int,
     ) -> None:
-        self.task, self.fits, self.head = task, fits, head
+        self.task, self.fits, self.decision_rule = task, fits, decision_rule
         starts = np.cumsum([0, *map(len, batches)])
         picked, self.truth = _balanced(holdout.truth, task.classes, rows)
         self.pieces = [
@@ -62,7 +68,7 @@ class _Sample:
     def losses(self, changes: list[Change]) -> list[Measured]:
         """How much worse the metric gets under each change."""
         changed = [self._measure(margins) for margins in self._margins(changes)]
-        return [self.plain - own if self.task.metric.sign > 0 else own - self.plain for own in changed]
+        return [self.plain - measured if self.task.metric.sign > 0 else measured - self.plain for measured in changed]
 
     def _margins(self, changes: list[Change]) -> np.ndarray:
         by_fold, self._seconds = [], 0.0
@@ -76,7 +82,7 @@ class _Sample:
         return np.concatenate(by_fold, axis=1)
 
     def _measure(self, margins: np.ndarray) -> Measured:
-        return self.task.metric.measure(self.truth, self.head.outcome(margins))
+        return self.task.metric.measure(self.truth, self.decision_rule.outcome(margins))
 
 
 def _balanced(truth: Truth, classes: int, most: int) -> tuple[np.ndarray, Truth]:
@@ -96,7 +102,13 @@ def _speed_alone(fit: Fit, batch: Batch) -> dict[str, Any]:
 
 
 def probe(
-    task: Task, fits: list[Fit], batches: list[Batch], holdout: Holdout, head: Head, columns: list[str], is_winner: bool
+    task: Task,
+    fits: list[Fit],
+    batches: list[Batch],
+    holdout: Holdout,
+    decision_rule: DecisionRule,
+    columns: list[str],
+    is_winner: bool,
 ) -> dict[str, Any]:
     """Speed of scoring, robustness and permutation importance; for the winner also the columns it could do without."""
     if not task.is_probed:
@@ -106,7 +118,7 @@ def probe(
 
     def sample(rows: int, changes: int) -> _Sample:
         rows = min(rows * 2 // max(2, task.classes), _MOST_CELLS // width // changes)
-        return _Sample(task, fits, batches, holdout, head, max(100, rows))
+        return _Sample(task, fits, batches, holdout, decision_rule, max(100, rows))
 
     def shuffled(*names: str) -> Change:
         return lambda x: x.replaced(names, x[random.permutation(len(x))])

@@ -9,11 +9,11 @@ from distributed import Client
 
 from mlpipe import stored
 from mlpipe.data.copies import read_copies
-from mlpipe.data.keys import CONTENT, KEY, PRINT, UNIT, is_among
+from mlpipe.data.keys import CONTENT, FINGERPRINT, KEY, UNIT, is_among
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import TEST, TRAINING, VALIDATION, Split
 from mlpipe.futures import submit
-from mlpipe.state.storage import Storage
+from mlpipe.io.storage import Storage
 
 _ROWS_A_FILE = 1_000_000
 _SUMMARY = "summary.json"
@@ -71,15 +71,15 @@ class Record:
         return Exposure(~was_test | has_copy, np.zeros(len(table), bool))
 
     def _look_up(self, table: pa.Table, copies: Storage) -> Exposure:
-        keys, units, prints, contents = (table[name].to_numpy() for name in (KEY, UNIT, PRINT, CONTENT))
+        keys, units, fingerprints, contents = (table[name].to_numpy() for name in (KEY, UNIT, FINGERPRINT, CONTENT))
         identifies = read_copies(copies).identifies(contents)
         is_learned, is_known = np.zeros((2, len(table)), bool)
-        for file in (own for own in self.folder.children() if own.name.endswith(".rows")):
+        for file in (file for file in self.folder.children() if file.name.endswith(".rows")):
             learned, others = stored.loads(file.read() or b"")
             is_learned |= is_among(keys, learned) | is_among(units, learned) | identifies & is_among(contents, learned)
-            is_known |= is_among(prints, learned) | is_among(prints, others)
+            is_known |= is_among(fingerprints, learned) | is_among(fingerprints, others)
         # Where nothing but its values names a row, a look-alike in a new file has the same hash.
-        return Exposure(is_learned, is_known & (identifies | (prints != keys)))
+        return Exposure(is_learned, is_known & (identifies | (fingerprints != keys)))
 
 
 def record_of(storage: Storage, run: str) -> Record:
@@ -96,6 +96,6 @@ def forget_old_records(storage: Storage, but: Record | None) -> None:
 def _write(rows: Rows, file: Storage) -> None:
     table = rows.load([CONTENT])
     is_learned = np.isin(table[SIDE].to_numpy(), (TRAINING, VALIDATION))
-    hashes: Any = [table[name].to_numpy() for name in (KEY, PRINT, CONTENT)]
-    learned = np.unique(np.concatenate([own[is_learned] for own in hashes]))
+    hashes: Any = [table[name].to_numpy() for name in (KEY, FINGERPRINT, CONTENT)]
+    learned = np.unique(np.concatenate([column[is_learned] for column in hashes]))
     file.write(stored.dumps([learned, np.unique(hashes[1][~is_learned])]))

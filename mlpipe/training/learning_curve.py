@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from distributed import Future
 
-from mlpipe.algorithms.base import STYLE
-from mlpipe.fairness.groups import group_name
+from mlpipe.data.groups import group_name
+from mlpipe.estimators.base import STYLE
 from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Measured, Outcome, Truth
@@ -41,7 +41,7 @@ def _curve(
     task: Task, name: str, sizes: list[int], full: Fit, margins: list[np.ndarray], holdout: Holdout
 ) -> dict[str, Any]:
     truth = holdout.truth
-    outcomes = [task.fit_head(own, truth).outcome(own) for own in margins]
+    outcomes = [task.fit_decision_rule(scores, truth).outcome(scores) for scores in margins]
     groups = [
         {"name": group_name({column: label}), **_line(task, truth[rows], [outcome[rows] for outcome in outcomes])}
         for column, label, rows in _largest_groups(truth)

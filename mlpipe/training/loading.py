@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mlpipe.algorithms.base import Batch
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.keys import CONTENT, UNIT, draw
 from mlpipe.data.rows import Rows
 from mlpipe.errors import InputError
+from mlpipe.estimators.base import Batch
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import Encoder
-from mlpipe.features.parts import as_floats
+from mlpipe.io.arrays import as_floats
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Truth
 

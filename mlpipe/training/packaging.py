@@ -8,14 +8,14 @@ from distributed import Future
 
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset import Dataset
+from mlpipe.estimators.membership import Membership
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
-from mlpipe.scoring.baskets import model_type
-from mlpipe.scoring.model import Model
-from mlpipe.scoring.row_expectations import row_expectations
-from mlpipe.state.storage import digest
-from mlpipe.tasks.base import Head, Task
-from mlpipe.tasks.membership import Membership
+from mlpipe.io.storage import digest
+from mlpipe.model.baskets import model_type
+from mlpipe.model.model import Model
+from mlpipe.model.row_expectations import row_expectations
+from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.training.candidates import Candidate
 from mlpipe.training.drift import profile_of
 from mlpipe.training.fits import Folds
@@ -28,11 +28,11 @@ class Packager:
         client, task = folds.client, folds.task
         self.main_columns = submit(client, "find main columns", main_columns, task, folds.final.batch)
         self._profile_of = cache(partial(submit, client, "profile", profile_of, task))
-        files = list(dataset.intake.accepted_by_file())
+        files = list(dataset.validated.accepted_by_file())
         self._origin = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
 
     def model(self, candidate: Candidate, fold: Fold, fit: Future, membership: Future | None) -> Future:
-        pieces = (candidate.name, fold.encoder, fit, candidate.assessment.head, membership)
+        pieces = (candidate.name, fold.encoder, fit, candidate.assessment.decision_rule, membership)
         by_group = candidate.repair_of is not None and membership is None
         origin = self._origin | {"algorithms": list(candidate.members)}
         context = (by_group, self.main_columns, origin, self._profile_of(fold.batch))
@@ -58,7 +58,7 @@ def misfit(champion: Model, task: Task) -> str | None:
         "the contract no longer lists its algorithm": not all(map(task.may_ship, origin["algorithms"])),
         "the contract no longer allows its repair": repair != contract.fairness.repair
         or any(rule not in _group_rules(contract) for rule in champion.group_rules),
-        "it can predict beyond the target's bounds": not task.allows(champion.head),
+        "it can predict beyond the target's bounds": not task.allows(champion.decision_rule),
     }
     return next((fault for fault, holds in faults.items() if holds), None)
 
@@ -76,7 +76,7 @@ def _model(
     name: str,
     encoder: Encoder,
     fit: Fit,
-    head: Head,
+    decision_rule: DecisionRule,
     membership: Membership | None,
     by_group: bool,
     columns: list[str],
@@ -96,7 +96,7 @@ def _model(
         reading,
         encoder,
         fit.fitted,
-        head,
+        decision_rule,
         membership,
         rules,
         columns,

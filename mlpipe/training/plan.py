@@ -62,7 +62,7 @@ def plan_folds(client: Client, dataset: Dataset) -> FoldPlan:
     task = replace(_task_for(dataset), has_repeated_units=bool(dataset.contract.id or dataset.copied_rows))
     if texts := [name for name, column in task.contract.features.items() if column.type in ("text", "items")]:
         task = replace(task, text_bytes=submit(client, "measure texts", _bytes_a_row, development, texts).result())
-    segments = dataset.intake.usable_segments
+    segments = dataset.validated.usable_segments
     broken, read = sum((Counter(each.broken) for each in segments), Counter[str]()), sum(each.rows for each in segments)
     submit(client, "check rows", task.check_rows, dataset.all_rows(), broken, read).result()
     by_side = {side: class_counts(dataset, task, side) for side in (TRAINING, VALIDATION, TEST)}
@@ -98,7 +98,7 @@ def _task_for(dataset: Dataset) -> Task:
     if LABEL in used:
         counts.update(used.groupby(LABEL)[COUNT].sum().to_dict())
     spellings = {}
-    for segment in reversed(dataset.intake.usable_segments):
+    for segment in reversed(dataset.validated.usable_segments):
         spellings.update(segment.spellings)
     return task_type(dataset.contract).for_labels(dataset.contract, counts, spellings)
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from distributed import Future
 
-from mlpipe.algorithms.base import Batch
 from mlpipe.data.ingest import groups_of
+from mlpipe.estimators.base import Batch
+from mlpipe.estimators.membership import Layout, Membership, fit_membership, plan_layout
 from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
-from mlpipe.tasks.membership import Layout, Membership, fit_membership, plan_layout
 from mlpipe.training.fits import Folds
 from mlpipe.training.fitting import Fold
 from mlpipe.training.loading import Holdout

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from mlpipe.algorithms.base import Batch
 from mlpipe.data.dataset import COUNT, LABEL
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.keys import KEY, position
 from mlpipe.data.rows import Rows
+from mlpipe.estimators.base import Batch
 from mlpipe.features.encoded import stack
 from mlpipe.features.encoder import Encoder
 from mlpipe.tasks.base import Task
@@ -44,7 +44,7 @@ class Rates:
 
 
 def plan_rates(task: Task, counts: pd.DataFrame, most_rows: int) -> Rates:
-    """`counts` is the census of the rows to sample from."""
+    """`counts` has the rows to sample from, by class and group."""
     classes = counts[LABEL].map(task.labels).to_numpy(int) if task.classes else np.zeros(len(counts), int)
     rows, size = counts[COUNT].to_numpy(), max(task.classes, 1)
 
@@ -58,7 +58,8 @@ def plan_rates(task: Task, counts: pd.DataFrame, most_rows: int) -> Rates:
     groups = {column: counts.groupby(column, dropna=False).indices for column in task.contract.group_columns}
     by_group = {
         column: {
-            None if pd.isna(label) else label: rates(by_class(own), size * len(labels)) for label, own in labels.items()
+            None if pd.isna(label) else label: rates(by_class(positions), size * len(labels))
+            for label, positions in labels.items()
         }
         for column, labels in groups.items()
     }

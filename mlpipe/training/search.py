@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from distributed import Future, as_completed
 
-from mlpipe.algorithms.base import Batch
-from mlpipe.algorithms.catalogue import ALGORITHMS
+from mlpipe.estimators.base import Batch
+from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.tasks.base import Task

@@ -8,8 +8,8 @@ from distributed import Future
 from mlpipe.data.dataset import Dataset
 from mlpipe.errors import InputError, listed
 from mlpipe.futures import submit
+from mlpipe.model.model import load_model
 from mlpipe.progress import say
-from mlpipe.scoring.model import load_model
 from mlpipe.tasks.base import Task
 from mlpipe.training.assessment import Assessment, Failures, assess
 from mlpipe.training.candidates import Candidate, Margins, candidates_of
@@ -110,12 +110,12 @@ def _candidates(
         # Only a champion of the same kind that can still score today's rows is followed.
         if (
             champion
-            and type(champion.head) is type(assessment.head)
+            and type(champion.decision_rule) is type(assessment.decision_rule)
             and not champion.columns_lacking(task.contract.features)
         ):
             its_margins = champion.fitted.margins(champion.encoder.encode(holdout.table))
-            head = task.follow(assessment.head, margins[name], champion.head, its_margins)
-            assessments = assessments | {name: assess(task, margins[name], holdout.truth, head)}
+            decision_rule = task.follow(assessment.decision_rule, margins[name], champion.decision_rule, its_margins)
+            assessments = assessments | {name: assess(task, margins[name], holdout.truth, decision_rule)}
     return candidates_of(task, assessments, margins, holdout.truth)
 
 

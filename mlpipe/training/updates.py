@@ -6,14 +6,14 @@ from typing import Any
 from distributed import Client, Future
 
 from mlpipe import stored
-from mlpipe.algorithms.base import IncrementalEstimator, MergingEstimator
-from mlpipe.algorithms.catalogue import ALGORITHMS
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.rows import Rows
 from mlpipe.data.split import TRAINING, Split
+from mlpipe.estimators.base import IncrementalEstimator, MergingEstimator
+from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
-from mlpipe.state.storage import Storage
+from mlpipe.io.storage import Storage
 from mlpipe.training.fitting import Fit
 from mlpipe.training.plan import FoldPlan
 
@@ -32,7 +32,7 @@ class Update:
 def plan_update(client: Client, storage: Storage, dataset: Dataset, plan: FoldPlan) -> Update | None:
     """None unless every row that was learned from is still there, unchanged and under the same contract."""
     index = _index(storage)
-    rows, files = dataset.rows(TRAINING), dataset.intake.accepted_by_file()
+    rows, files = dataset.rows(TRAINING), dataset.validated.accepted_by_file()
     if not index or index["terms"] != _terms(dataset, plan) or not index["files"].items() < files.items():
         return None
     earlier = Split(**index["split"])
@@ -42,7 +42,7 @@ def plan_update(client: Client, storage: Storage, dataset: Dataset, plan: FoldPl
     if not (same_sides and new_rows and index["rows"] < rows.count <= MOST_GROWTH * index["first_rows"]):
         return None
     if earlier.time:  # The cut-off has moved, so old files have new training rows too.
-        old = dataset.intake.parts([source for source in dataset.intake.usable if source.key in index["files"]])
+        old = dataset.validated.parts([source for source in dataset.validated.usable if source.key in index["files"]])
         times_from = (None,) * len(new_rows.parts) + (earlier.validation_from,) * len(old)
         new_rows = replace(new_rows, parts=(*new_rows.parts, *old), times_from=times_from)
     file = storage / "fits" / index["file"]
@@ -65,11 +65,11 @@ def remember_fits(
     fits = {
         name: fit for name, fit in fits.items() if issubclass(ALGORITHMS[name], IncrementalEstimator | MergingEstimator)
     }
-    name = f"{dataset.intake.snapshot.digest}.msgpack"
+    name = f"{dataset.validated.snapshot.digest}.msgpack"
     if rows > plan.rows_at_once and fits and not (plan.contract.search or plan.contract.weight):
         (folder / "index.json").remove()
         submit(encoder.client, "keep fits", _save, folder / name, encoder, fits).result()
-        index = {"terms": _terms(dataset, plan), "files": dataset.intake.accepted_by_file(), "rows": rows}
+        index = {"terms": _terms(dataset, plan), "files": dataset.validated.accepted_by_file(), "rows": rows}
         index |= {"split": asdict(dataset.split), "file": name, "algorithms": list(fits)}
         (folder / "index.json").write_json(index | {"first_rows": update.first_rows if update else rows})
         for file in folder.children():
@@ -94,7 +94,7 @@ def _index(storage: Storage) -> dict[str, Any] | None:
 
 
 def _terms(dataset: Dataset, plan: FoldPlan) -> list[Any]:
-    return [dataset.intake.snapshot.contract, plan.task.labels]
+    return [dataset.validated.snapshot.contract, plan.task.labels]
 
 
 def _save(file: Storage, encoder: Encoder, fits: dict[str, Fit]) -> None:

@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import mlpipe
-from mlpipe.data.cast import category_text, conform
-from mlpipe.data.labels import label_key
+from mlpipe.io.cast import category_text, conform
+from mlpipe.io.labels import label_key
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import mlpipe
 from mlpipe.cli.main import main
-from mlpipe.contract.load import load_project
+from mlpipe.data.project import load_project
 from mlpipe.errors import InputError
 
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import mlpipe
-from mlpipe.contract.leaks import find_leak
+from mlpipe.drafting.leaks import find_leak
 
 
 def leaks(result):

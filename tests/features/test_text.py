@@ -3,18 +3,18 @@ import pickle
 import numpy as np
 import pyarrow as pa
 import pytest
+from direct_fits import fit, learn_encoding
 from hypothesis import given
 from hypothesis import strategies as st
-from lessons import fit, learn_encoding
 from sklearn.metrics import roc_auc_score
 
 from mlpipe import stored
-from mlpipe.fairness.calibration import fit_calibration
+from mlpipe.estimators.calibration import fit_calibration
 from mlpipe.features import tokens
 from mlpipe.features.bags import count_tokens
 from mlpipe.features.encoded import stack
-from mlpipe.scoring.reasons import reasons
-from mlpipe.tasks.heads import ManyClasses, TwoClasses
+from mlpipe.model.reasons import reasons
+from mlpipe.tasks.decision_rules import ManyClasses, TwoClasses
 
 TYPES = {"note": "text", "age": "number"}
 

@@ -3,7 +3,7 @@ from importlib.resources import files
 import numpy as np
 import pyarrow as pa
 import pytest
-from lessons import learn_encoding, vectors
+from direct_fits import learn_encoding, vectors
 
 from mlpipe.contract.load import parse_contract
 

@@ -42,3 +42,12 @@ def test_stored_state_is_carried_on(recorded, servers, name):
     assert again["previous_champion"]["misfit"] is None and again["previous_champion"]["metrics"]
     assert again["champion"]["version"] == 1 and not again["warnings"]
     assert not (state / "answers").exists()
+
+
+def test_a_stored_model_loads_through_its_own_loader(recorded):
+    import mlflow.pyfunc
+
+    [folder] = (recorded / ".mlpipe" / "artifacts" / "grown").glob("models/*/artifacts")
+    rows, answers = pd.read_parquet(recorded / "incoming")[:5], json.loads((recorded / "answers.json").read_text())
+    expected = [row["probability"] for row in answers["grown"]["champion"]]
+    assert mlflow.pyfunc.load_model(str(folder)).predict(rows).probability.tolist() == pytest.approx(expected, abs=1e-6)

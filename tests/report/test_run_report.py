@@ -13,8 +13,8 @@ from report_stories import blocked, failing_champion, of, refused, repaired, ung
 
 import mlpipe
 from mlpipe.report.run import run_documents, summary
-from mlpipe.running.idle import bare_result
-from mlpipe.state.ledger import read_ledger
+from mlpipe.tracking.state import read_state
+from mlpipe.training.idle import bare_result
 
 
 def words(html):
@@ -44,7 +44,7 @@ def test_the_saved_documents_can_be_made_again_from_the_saved_result(result):
 
 def test_an_idle_result_has_a_summary(story):
     project = story[0].project
-    text = summary(bare_result(project, read_ledger(project.storage), "unchanged", "Nothing has changed."))
+    text = summary(bare_result(project, read_state(project.storage), "unchanged", "Nothing has changed."))
     assert text.startswith("# model: Nothing was trained") and "Nothing has changed." in text
     assert f"{story[1]['rows']['read']:,} read" in text
 

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from mlpipe.flows.connection import connected
 from servers import eventually
 
 from mlpipe.contract.model import Retrain
 from mlpipe.errors import InputError
+from mlpipe.services.prefect_client import connected
 from mlpipe.services.session import Services
 
 

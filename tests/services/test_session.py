@@ -14,7 +14,6 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from mlpipe.flows.connection import connected
 from servers import alive, eventually, listening_hosts
 
 from mlpipe.errors import InputError, ServiceError
@@ -23,13 +22,14 @@ from mlpipe.progress import warn
 from mlpipe.services.child import Child, listen
 from mlpipe.services.dask_client import connect
 from mlpipe.services.live import claim
+from mlpipe.services.prefect_client import connected
 from mlpipe.services.session import services_for
 
 # A user's script: no __main__ guard. It pauses inside its flow until it reads a line.
 SCRIPT = """
 import sys
 from pathlib import Path
-from mlpipe.flows.connection import connected
+from mlpipe.services.prefect_client import connected
 from mlpipe.services.session import services_for
 
 with services_for(Path(".mlpipe"), workers=1) as services, connected(services):
@@ -302,7 +302,7 @@ def test_the_switches_stay_until_the_last_of_overlapping_calls_ends(monkeypatch)
 MIGRATE = """
 import asyncio, sys
 from pathlib import Path
-from mlpipe.flows import prefect_internals as database
+from mlpipe.services import prefect_internals as database
 Path("fast.db").write_bytes(database.empty_database())
 asyncio.run(database.provide_database_interface().create_db())
 """
@@ -312,7 +312,7 @@ def test_prefect_still_queues_events_where_we_wait_for_them(new_sandbox):
     script = """
 import asyncio
 from prefect.server.utilities.messaging.memory import MemoryMessage, Topic
-from mlpipe.flows.prefect_internals import events_handled
+from mlpipe.services.prefect_internals import events_handled
 
 async def main():
     subscription = Topic.by_name("events").subscribe()

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import mlpipe
-from mlpipe.contract.load import load_project
+from mlpipe.data.project import load_project
 from mlpipe.errors import InputError, ServiceError
-from mlpipe.running.cluster import cluster_for
+from mlpipe.services.run_cluster import cluster_for
 from mlpipe.services.session import services_for
 
 

@@ -10,10 +10,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
 import mlpipe
-from mlpipe.contract.load import load_project
-from mlpipe.scoring.model import load_model
+from mlpipe.data.project import load_project
+from mlpipe.model.model import load_model
 from mlpipe.tasks.clustering import Clustering
-from mlpipe.tasks.other_heads import Clusters
+from mlpipe.tasks.other_decision_rules import Clusters
 from mlpipe.tracking.lookup import find_model
 
 CENTRES = np.array([[20, 20_000, 1], [60, 20_000, 9], [40, 90_000, 5], [80, 90_000, 15]])

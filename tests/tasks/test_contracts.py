@@ -4,9 +4,10 @@ import pandas as pd
 import pytest
 
 import mlpipe
-from mlpipe.contract.load import load_project, parse_contract
+from mlpipe.contract.load import parse_contract
+from mlpipe.data.project import load_project
 from mlpipe.errors import InputError
-from mlpipe.running.preflight import check_contract
+from mlpipe.training.preflight import check_contract
 
 ROWS = range(120)
 

@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import mlpipe
+from mlpipe.auditing.averages import Measure, tally_averages
+from mlpipe.auditing.harm import judge_gains
 from mlpipe.contract.model import Contract
+from mlpipe.contract.policy import Policy
 from mlpipe.errors import InputError
-from mlpipe.fairness.averages import Measure, tally_averages
-from mlpipe.fairness.harm import judge_gains
-from mlpipe.fairness.policy import Policy
 from mlpipe.tasks.decisions import Decisions
 from mlpipe.tasks.metrics import Outcome, Truth
 

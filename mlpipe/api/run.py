@@ -1,0 +1,48 @@
+"""`mlpipe run`: the main job."""
+
+import os
+from contextlib import nullcontext
+from pkgutil import resolve_name
+
+from mlpipe.data.privacy import keep_private
+from mlpipe.data.project import load_project
+from mlpipe.data.pruning import holds_removed_rows
+from mlpipe.data.snapshot import take_snapshot
+from mlpipe.progress import say, shown
+from mlpipe.services.session import services_for
+from mlpipe.tracking.embedded import follow_move
+from mlpipe.tracking.lock import exclusive
+from mlpipe.tracking.state import read_state
+from mlpipe.training.idle import Result, erase_removed, idle_result
+
+# Found by name, as a deployment finds its flow: the library does not import Prefect.
+LAUNCH = "mlpipe.flows.launch:launch"
+
+
+def run(
+    contract: str | os.PathLike,
+    *,
+    force: bool = False,
+    accept: bool = False,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Validate, train, audit and promote. Returns the run's JSON; a blocked run is a result, not an error."""
+    project = load_project(os.fspath(contract))
+    follow_move(project)
+    keep_private(project)
+    state, snapshot = read_state(project.storage), take_snapshot(project)
+    if holds_removed_rows(project.storage, snapshot.sources):
+        with exclusive(project):
+            erase_removed(project, take_snapshot(project))
+    if result := idle_result(project, state, snapshot, force or accept):
+        return result
+    with nullcontext() if quiet else shown():
+        from mlpipe.training.preflight import preflight
+
+        preflight(project, snapshot)
+        say("Getting Prefect and Dask ready")
+        with services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit) as services:
+            return resolve_name(LAUNCH)(project, services, force=force, accept=accept)

@@ -1,0 +1,1 @@
+"""Counts, intervals, the gate, weak slices and repair. `mlpipe.audit` is the command, hence the name."""

@@ -1,0 +1,1 @@
+"""Feed the audit from a file of predictions, in batches."""

@@ -1,1 +1,0 @@
-"""One module per command: the Python call that the command line wraps."""

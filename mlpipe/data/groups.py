@@ -1,0 +1,119 @@
+"""From the audited columns to group labels."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from mlpipe.contract.policy import GroupRule, Policy
+from mlpipe.errors import InputError
+from mlpipe.limits import MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
+
+Where = dict[str, str | None]
+"""A group: one label by column, None for the missing value. An intersection has two columns."""
+
+_ADVICE = "Audit a column of a few categories, or cut a number into bands with `cuts`."
+
+
+def group_labels(frame: pd.DataFrame, rules: Sequence[GroupRule]) -> pd.DataFrame:
+    """One categorical column of text labels per rule. A missing value stays missing.
+
+    >>> frame = pd.DataFrame({"age": [70, 18, None], "site": [1.0, 10.0, 2.0]})
+    >>> labels = group_labels(frame, [GroupRule(column="age", cuts=[18, 65]), GroupRule(column="site")])
+    >>> list(labels["age"]), list(labels["site"].cat.categories)
+    (['65 or over', '18 to under 65', nan], ['1', '2', '10'])
+    """
+    columns = {
+        rule.column: _bands(frame[rule.column], rule) if rule.cuts else _categories(frame[rule.column], rule)
+        for rule in rules
+    }
+    return pd.DataFrame(columns, index=frame.index)
+
+
+def group_label(value: object) -> str | None:
+    """How one value is written as a group.
+
+    >>> [group_label(value) for value in (1, 1.0, 2.5, True, "007", None)]
+    ['1', '1', '2.5', 'true', '007', None]
+    """
+    if value is None:
+        return None
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float | np.floating | Decimal) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def group_name(where: Mapping[str, str | None]) -> str:
+    """A group, for a sentence.
+
+    >>> group_name({"sex": "female", "site": None})
+    'sex = female and site is missing'
+    """
+    parts = [f"{column} is missing" if label is None else f"{column} = {label}" for column, label in where.items()]
+    return " and ".join(parts) or "everyone"
+
+
+def waiver_for(policy: Policy, where: Where) -> str | None:
+    """The reason of a waiver for this group. One for a group also covers the intersections inside it."""
+    for waiver in policy.waivers:
+        if all(column in where and where[column] == group_label(value) for column, value in waiver.where.items()):
+            return waiver.reason
+    return None
+
+
+def in_order(column: str, labels: Iterable[str]) -> list[str]:
+    """The distinct labels, with 2 before 10. Too many are refused."""
+    distinct = set(labels)
+    _refuse_many(column, len(distinct))
+    return sorted(distinct, key=lambda text: (re.sub(r"\d+", lambda run: run[0].zfill(20), text.casefold()), text))
+
+
+def refuse_id_like(column: str, values: int, rows: int) -> None:
+    """Only the whole table can tell: a small partition of a real group column may repeat no value either."""
+    if values > max(30, 0.9 * rows):
+        raise InputError(
+            f"{column!r} cannot be a group: with {values:,} different values in {rows:,} rows, "
+            f"it looks like an id, a measurement or free text. {_ADVICE}"
+        )
+
+
+def _refuse_many(column: str, values: int) -> None:
+    if values > MAX_GROUP_VALUES:
+        raise InputError(
+            f"{column!r} cannot be a group: it has more than {MAX_GROUP_VALUES:,} different values, "
+            f"like an id, a measurement or free text. {_ADVICE}"
+        )
+
+
+def _categories(values: pd.Series, rule: GroupRule) -> pd.Categorical:
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError):
+        raise InputError(f"{rule.column!r} cannot be a group: it holds lists or records. {_ADVICE}") from None
+    _refuse_many(rule.column, len(distinct))
+    labels = [str(group_label(value)) for value in np.asarray(distinct)]
+    if max(map(len, labels), default=0) > MAX_GROUP_LABEL_LENGTH:
+        raise InputError(
+            f"{rule.column!r} cannot be a group: it holds free text, "
+            f"of more than {MAX_GROUP_LABEL_LENGTH} characters. {_ADVICE}"
+        )
+    levels = in_order(rule.column, labels)
+    place = {label: index for index, label in enumerate(levels)}
+    recode = np.array([*(place[label] for label in labels), -1])
+    return pd.Categorical.from_codes(recode[codes], levels)
+
+
+def _bands(values: pd.Series, rule: GroupRule) -> pd.Categorical:
+    try:
+        numbers = values.astype("float64").to_numpy()
+    except (TypeError, ValueError):
+        raise InputError(f"{rule.column!r} has cuts, but holds values that are no numbers. Remove its cuts.") from None
+    cuts = [group_label(cut) for cut in rule.cuts]
+    names = [f"under {cuts[0]}", *(f"{low} to under {high}" for low, high in pairwise(cuts)), f"{cuts[-1]} or over"]
+    codes = np.where(np.isnan(numbers), -1, np.searchsorted(rule.cuts, numbers, side="right"))
+    return pd.Categorical.from_codes(codes, names, ordered=True)

@@ -1,0 +1,1 @@
+"""`mlpipe init`: from a sample of data to a contract."""

@@ -1,0 +1,115 @@
+"""Draft the columns that are not plain features: groups, the time, row ids and constants."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mlpipe.drafting.drafted import Drafted
+from mlpipe.errors import InputError
+from mlpipe.io.cells import BLANKS
+from mlpipe.io.headers import folded
+from mlpipe.limits import MAX_GROUP_VALUES
+
+_MOST_NUMBERED_GROUPS = 12
+_MOST_DATED_GROUPS = 60
+_AGE_CUTS = (18, 40, 65)
+_AGE_NAMES = (["age"], ["age", "years"], ["patient", "age"], ["customer", "age"], ["applicant", "age"])
+_GROUP_WORDS = {
+    *("age", "citizenship", "disability", "disabled", "ethnic", "ethnicity", "gender", "language", "marital"),
+    *("nationality", "pregnant", "race", "religion", "sex", "veteran"),
+}
+
+
+def draft_group(column: Drafted) -> str | dict[str, Any]:
+    """The column's entry under `groups`."""
+    is_number = column.type in ("number", "integer")
+    if not column.distinct:
+        raise InputError(f"the group column {column.name!r} is empty. Fill it, or name another.")
+    if is_number and column.distinct > _MOST_NUMBERED_GROUPS and not _counts_rows(column, len(column.cells)):
+        column.remarks.append("a group, audited in bands; not a feature unless you add feature: true")
+        return {"column": column.name, "cuts": _cuts(column)}
+    if column.type == "datetime" and column.distinct <= _MOST_DATED_GROUPS:
+        column.retype(type="category")
+    kind = {"text": "free text", "datetime": "dates", "vector": "lists", "items": "lists"}.get(column.type)
+    if kind or column.distinct > min(MAX_GROUP_VALUES, max(_MOST_NUMBERED_GROUPS, len(column.present) / 2)):
+        content = kind or f"{column.distinct:,} different values, like an id or free text"
+        raise InputError(
+            f"{column.name!r} cannot be a group: it holds {content}. "
+            "A group needs many rows for each value. Name a category such as sex or site, or a number such as age."
+        )
+    if is_number:
+        blanks = [cell for cell in column.conformed({"type": "category"}).table[0].unique().to_pylist() if cell]
+        markers = [*column.settings.get("missing_values", ()), *(cell for cell in blanks if cell.lower() in BLANKS)]
+        column.retype(type="category", **({"missing_values": markers} if markers else {}))
+        column.remarks.clear()
+    column.remarks.append("a group; not a feature unless you add feature: true")
+    if column.type == "category" and len(set(map(folded, column.present.unique().to_pylist()))) < column.distinct:
+        commonest_last = [text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())]
+        column.settings["values"] = sorted({folded(text): text for text in commonest_last}.values())
+        column.remarks.append("`values` merges spellings that differ only in letter case; add any that are to come")
+    return column.name
+
+
+def is_likely_group(column: Drafted) -> bool:
+    few = column.type in ("category", "boolean") and 2 <= column.distinct <= 50
+    is_age = column.type in ("number", "integer") and column.words in _AGE_NAMES
+    return bool(_GROUP_WORDS.intersection(column.words)) and (few or is_age or 2 <= column.distinct <= 12)
+
+
+def draft_time(column: Drafted) -> None:
+    if column.type not in ("datetime", "number", "integer"):
+        raise InputError(
+            f"the time column {column.name!r} holds neither dates nor numbers. "
+            'Name another, or say how its dates are spelled, such as --date-format "%Y-%m".'
+        )
+    column.remarks.append("the time: models are tested on the latest rows")
+
+
+def why_useless(column: Drafted, all_rows: int) -> str | None:
+    """Why no model can learn from the column, if that is so."""
+    if not column.distinct:
+        return "empty in the rows seen"
+    if column.distinct == 1 and not column.cells.null_count:
+        return "constant in the rows seen"
+    if _counts_rows(column, all_rows):
+        return "a row id: it counts the rows"
+    if column.type != "category" or column.distinct < 20:
+        return None
+    if column.distinct > 0.9 * len(column.present):
+        return "an id: nearly every row has its own value"
+    if column.words[-1:] == ["id"] and pc.max(pc.value_counts(column.present).field(1)).as_py() < 0.01 * all_rows:
+        return _repeated_id(column)
+    return None
+
+
+def _repeated_id(column: Drafted) -> str | None:
+    if column.distinct < len(column.present) / 20:
+        return None
+    return "an id that recurs; name it as `id:` to keep its rows on one side of every split"
+
+
+def _counts_rows(column: Drafted, all_rows: int) -> bool:
+    """Whole numbers, none twice, that fill their range as only a counter does."""
+    if column.type not in ("number", "integer") or not 20 <= column.distinct == len(column.cells):
+        return False
+    values = column.present.to_numpy()
+    rising = (np.diff(values) > 0).all()
+    # Drawn by chance from a range, some values would repeat.
+    chance_repeats = len(values) ** 2 / 2 / (np.ptp(values) + 1)
+    return bool(
+        (values == np.floor(values)).all() and (chance_repeats > 9 or (rising and np.ptp(values) < 2 * all_rows))
+    )
+
+
+def _cuts(column: Drafted) -> list[float]:
+    values = column.present.to_numpy()
+    low, high = np.quantile(values, [0.03, 0.97])
+    usual = [cut for cut in _AGE_CUTS if low < cut <= high] if "age" in column.words and high < 120 else []
+    if usual:
+        return list(map(float, usual))
+    quartiles = np.quantile(values, [0.25, 0.5, 0.75], method="higher")
+    digits = 1 - int(np.floor(np.log10(quartiles[2] - quartiles[0] or np.ptp(values))))
+    cuts = {float(cut) for cut in np.round(quartiles, digits) if values.min() < cut <= values.max()}
+    return sorted(cuts) or [float(values[values > values.min()].min())]

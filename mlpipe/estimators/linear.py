@@ -1,0 +1,130 @@
+"""Linear and logistic regression. Past one block, the blocks' coefficients are averaged."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mlpipe.estimators.base import Batch, MergingEstimator, average, parameters_of
+from mlpipe.features.encoded import Encoded
+from mlpipe.features.numbers import NumberScale
+from mlpipe.stored import stored
+
+_TERMS_SHOWN = 30
+# The columns are centred, so a fit without an intercept would not go through the user's zero.
+_MEANINGLESS = {"fit_intercept", "intercept_scaling", "copy_X"}
+# What suits TF-IDF. The words are scaled so that they get this where the other columns get their default.
+_C_FOR_WORDS = 10.0
+_ALPHA_FOR_WORDS = 1.5
+
+
+@stored
+@dataclass(frozen=True)
+class Linear:
+    weights: np.ndarray
+    intercepts: np.ndarray
+    gives_log_odds: bool
+    word_weights: list[np.ndarray] = field(default_factory=list)
+    """For each text, by [bucket, output]."""
+
+    def margins(self, x: Encoded) -> np.ndarray:
+        of_words = sum(words @ weights for words, weights in zip(x.words, self.word_weights, strict=True))
+        return x.without_summaries().for_linear() @ self.weights + self.intercepts + of_words
+
+    def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
+        """Coefficients in the columns' own units, the strongest first. Words are hashed, and have no names to show."""
+        x = x.without_summaries()
+        terms = x.linear_terms()
+        units = [t.source if t.kind == "number" and isinstance(t.source, NumberScale) else None for t in terms]
+        centers, scales = np.array([(unit.center, unit.scale) if unit else (0, 1) for unit in units]).reshape(-1, 2).T
+        coefficients = self.weights / scales[:, None]
+        intercepts = self.intercepts - centers @ coefficients
+        strength = np.abs(self.weights) * x.for_linear().std(axis=0)[:, None]
+        strongest = np.argsort(-strength, axis=None, kind="stable")[:_TERMS_SHOWN]
+        rows = [
+            {"term": terms[term].name, "output": outputs[output], "coefficient": float(coefficients[term, output])}
+            | ({"odds_ratio": float(np.exp(min(coefficients[term, output], 700)))} if self.gives_log_odds else {})
+            for term, output in zip(*np.unravel_index(strongest, strength.shape), strict=True)
+        ]
+        return {
+            "kind": "coefficients",
+            "terms": rows,
+            "intercepts": dict(zip(outputs, intercepts.tolist(), strict=True)),
+        }
+
+
+def _estimator(classes: int) -> Any:
+    from sklearn import linear_model
+
+    return linear_model.LogisticRegression() if classes else linear_model.Ridge()
+
+
+def _defaults(x: Encoded, width: int, classes: int) -> dict[str, Any]:
+    if not classes and x.bags:
+        return {"alpha": _ALPHA_FOR_WORDS, "tol": 1e-6}
+    if not classes:
+        # Least squares but for a trace of ridge, which indicators that sum to one need; more when rows are few.
+        return {"alpha": 1e-4 if len(x) >= 10 * width else width**2 / len(x)}
+    solver = "newton-cg" if x.bags else "newton-cholesky" if width * (classes - 1) <= 300 else "lbfgs"
+    return {"C": min(1.0, 10 / max(len(x.scales), 1)), "solver": solver, "max_iter": 200}
+
+
+def _needed_by(asked: dict[str, Any]) -> dict[str, Any]:
+    if asked.get("l1_ratio") or asked.get("penalty") in ("l1", "elasticnet"):
+        return {"solver": "saga"}
+    # Whoever turns the penalty off wants the textbook's coefficients, to the last digit.
+    return {"tol": 1e-9} if asked.get("C") == np.inf or asked.get("penalty", "l2") is None else {}
+
+
+def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
+    """From the fit of a tenth of many rows, two Newton steps on all of them do what six would from zero."""
+    few = slice(len(rows) // 10)
+    if np.bincount(rows.y[few], minlength=rows.y.max() + 1).min() >= 10 * matrix.shape[1]:
+        model.fit(matrix[few], rows.y[few], sample_weight=rows.weight[few]).set_params(warm_start=True, max_iter=2)
+    return model.warm_start
+
+
+class LinearRegression(MergingEstimator):
+    priority, explanation = 0.3, "coefficients"
+    search_space = {"alpha": [0.1, 1, 10, 100, 1000]}
+
+    @classmethod
+    def parameter_names(cls, n_classes: int) -> set[str]:
+        return parameters_of(_estimator(n_classes)) - _MEANINGLESS
+
+    def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Linear, dict[str, Any]]:
+        x = rows.x.without_summaries()
+        blocks = [x.for_linear().astype(np.float64)]
+        defaults = _defaults(x, blocks[0].shape[1], self.n_classes)
+        stretch = (_C_FOR_WORDS / defaults["C"]) ** 0.5 if self.n_classes else 1.0
+        blocks += [words * stretch for words in x.words]
+        matrix = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr") if x.words else blocks[0]
+        params = defaults | _needed_by(self.params) | self.params
+        model = _estimator(self.n_classes).set_params(random_state=self.random_state, **params)
+        is_usual = params.get("solver") == "newton-cholesky" and not self.params
+        with warnings.catch_warnings():
+            if is_usual and _start_near_the_answer(model, matrix, rows):
+                warnings.simplefilter("ignore")  # It is stopped early on purpose.
+            model.fit(matrix, rows.y, sample_weight=rows.weight)
+        weights, *of_words = np.split(
+            np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]])
+        )
+        word_weights = [np.ascontiguousarray(block * stretch) for block in of_words]
+        return Linear(weights, np.atleast_1d(model.intercept_), self.n_classes > 0, word_weights), params
+
+    @staticmethod
+    def merge(models: list[Linear], shares: np.ndarray) -> Linear:
+        weights, intercepts = (
+            average([m.weights for m in models], shares),
+            average([m.intercepts for m in models], shares),
+        )
+        word_weights = [average(blocks, shares) for blocks in zip(*(m.word_weights for m in models), strict=True)]
+        return Linear(weights, intercepts, models[0].gives_log_odds, word_weights)
+
+
+class LogisticRegression(LinearRegression):
+    explanation = "coefficients and odds ratios"
+    search_space = {"C": [0.003, 0.01, 0.03, 0.1, 0.3, 3, 10]}

@@ -1,1 +1,0 @@
-"""Counts, intervals, the gate, weak slices and repair."""

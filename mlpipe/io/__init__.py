@@ -1,0 +1,1 @@
+"""Find, read, cast and write files."""

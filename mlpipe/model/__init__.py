@@ -1,0 +1,1 @@
+"""A whole fitted model, from raw rows to answers. It needs neither Dask nor MLflow."""

@@ -1,0 +1,97 @@
+"""A run's decision in words."""
+
+import shlex
+
+from mlpipe.data.project import Project
+from mlpipe.errors import listed
+from mlpipe.tasks.base import Task
+from mlpipe.training.data_checks import LostRows, UnlikeFile
+from mlpipe.training.decision import Decision
+from mlpipe.training.evaluation import CHALLENGER
+from mlpipe.training.faults import Fault
+from mlpipe.training.promotion import Reason
+from mlpipe.training.selection import Refusal, Selection
+
+_STANDING = {
+    "pass": "passes the subgroup gate",
+    "not_audited": "is not gated by subgroup",
+    "fail": "clears the subgroup gate only by a waiver",
+}
+
+
+def accept_command(project: Project) -> str:
+    return f"mlpipe run {shlex.quote(str(project.path))} --accept"
+
+
+def why_held(project: Project, lost: LostRows | None, unlike: list[UnlikeFile]) -> str:
+    found = []
+    if lost:
+        found.append(f"Rows have vanished: there are {lost.now:,}, where there were {lost.before:,}.")
+    if unlike:
+        files = listed(f"{file.name} (in {listed((each['column'] for each in file.columns), 3)})" for file in unlike)
+        found.append(f"These files differ sharply from the rest: {files}.")
+    return f"{' '.join(found)} Nothing was trained. {_how_to_go_on(project)}"
+
+
+def why_decided(project: Project, task: Task, selection: Selection, decision: Decision) -> str:
+    name, metric, champion = selection.chosen.name, task.metric_name, decision.champion
+    figure = f"{metric} {decision.evaluation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
+    unproven = listed((group["name"] for group in decision.audit.unproven), 3)
+    standing = _STANDING.get(decision.audit.verdict, f"is not shown to fail a group (unproven: {unproven})")
+    sound, evidence = f"{name} has {figure} and {standing}", decision.evidence
+    version = f"version {champion.version}" if champion else ""
+    lead = evidence.champion and evidence.champion.lead
+    by = f"{lead.value:+.4f} in {metric}" if lead else ""
+    fault = champion and (champion.misfit or next((fault.text for fault in champion.faults), None))
+    unpaired = f"It cannot be compared with {version}, which may have learned from the test rows"
+    sentences = {
+        Reason.NO_CANDIDATE: selection.refusal and _why_refused(task, selection.best.name, selection.refusal),
+        Reason.FAILS_TEST_ROWS: _fails_test_rows(name, evidence.faults_on_test_rows, decision.audit.sentence),
+        Reason.FAILS_NEW_ROWS: _fails_new_rows(name, evidence.faults_on_new_rows),
+        Reason.UNCONFIRMED_DATA: f"Nearly all rows were replaced by rows that differ sharply. {_how_to_go_on(project)}",
+        Reason.UNCONFIRMED_LOSS: f"{sound}. {unpaired}, and is not shown to be as good. {_how_to_go_on(project)}",
+        Reason.NO_CHAMPION: f"{sound}.",
+        Reason.CHAMPION_MISFIT: f"{sound}; {version} must go, as {fault}.",
+        Reason.CHAMPION_FAILS: f"{sound}; {version} must go, as {fault}.",
+        Reason.NEW_SPLIT: f"{sound}. {unpaired}.",
+        Reason.CLEARLY_BETTER: f"{sound}. It is clearly better than {version}: {by} on the same rows.",
+        Reason.MORE_DATA: f"{sound}. It is no worse than {version} ({by}), and has learned from much more data.",
+        Reason.NOT_BETTER: f"The champion stays: {name} has {figure}, and is not clearly better than {version} ({by}).",
+    }
+    warning = f" WARNING: {version} is still the champion, although {fault}."
+    return f"{sentences[decision.reason]}{warning if fault and decision.outcome != 'promoted' else ''}"
+
+
+def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
+    if refusal.faults:
+        advice = task.remedy + (", or lower `floors`." if task.contract.floors else ".")
+        faults = " and ".join(fault.text for fault in refusal.faults)
+        return f"No candidate is good enough: the best is {best}, and {faults}. {advice}"
+    texts = [failure["text"] for failure in refusal.failures if failure["waiver"] is None]
+    found = "; ".join(texts[:2]) + (f" (and {len(texts) - 2} more)" if len(texts) > 2 else "")
+    if refusal.cheapest_way is not None:
+        rest = (
+            f"The cheapest way to clear the gate costs {refusal.cheapest_way:.3f} of {task.fallback_metric}, and "
+            f"fairness.max_repair_cost allows {task.contract.fairness.max_repair_cost:g}"
+        )
+    elif task.may_repair:
+        rest = "No repair clears the gate"
+    else:
+        rest = "Repair is switched off" if task.predicted else "No other candidate clears it"
+    return f"On the validation rows the best candidate, {best}, fails the subgroup gate: {found}. {rest}."
+
+
+def _how_to_go_on(project: Project) -> str:
+    return f"Mend the data or, if it is right as it is, go on with `{accept_command(project)}`."
+
+
+def _fails_test_rows(name: str, faults: list[Fault], verdict: str) -> str:
+    if others := [fault.text for fault in faults if fault.kind != "gate"]:
+        return f"{name} was chosen, but on the test rows {' and '.join(others)}."
+    return f"{name} was chosen, but does not clear the gate. {verdict}"
+
+
+def _fails_new_rows(name: str, faults: list[Fault]) -> str:
+    if gates := [fault.text for fault in faults if fault.kind == "gate"]:
+        return f"{name} was chosen, but also fails the gate on the new rows: {gates[0]}."
+    return f"{name} was chosen, but on the new rows {' and '.join(fault.text for fault in faults)}."
