@@ -15,7 +15,7 @@ from prefect.events import DeploymentEventTrigger
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 
-from mlpipe.contract.model import Retrain
+from mlpipe.contract.live import Retrain
 from mlpipe.data.project import Project
 from mlpipe.errors import InputError
 

@@ -82,9 +82,9 @@ def _scored(model: Model, files: list[DataFile], reading: Reading, explain: bool
         try:
             added = model.score(table, explain, reading)
         except FileError:
-            for file, its_batch in alike:  # One at a time, to name the file at fault.
+            for file, rows in alike:  # One at a time, to name the file at fault.
                 with naming(file):
-                    model.score(its_batch.table, explain, reading)
+                    model.score(rows.table, explain, reading)
             raise
         added["problems"] = _with_strays(added["problems"], [batch for _, batch in alike])
         table = table.rename_columns(numbered(table.column_names))

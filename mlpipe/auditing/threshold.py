@@ -30,6 +30,8 @@ def choose_threshold(
         raise InputError("a threshold needs rows of both classes, and one has none. Add rows of the rarer class.")
     if not np.isfinite(score).all():
         raise InputError("a threshold needs finite scores, and some are missing or infinite. Check the features.")
+    if point.fixed_threshold is not None:
+        return point.fixed_threshold
     values, rank = np.unique(score, return_inverse=True)
     # Cut i calls values[i:] positive.
     sensitivity = 1 - _share_below(np.bincount(rank, positive))

@@ -58,6 +58,8 @@ class Column(Settings):
     unique: bool = False
     feature: bool | None = None
     """Whether models learn from it. By default they do, unless it is a group or has another role."""
+    monotone: Literal["increasing", "decreasing"] | None = None
+    """The way in which the probability of the positive class, or the predicted number, must move as this rises."""
     format: DateFormat | None = None
     """How dates in text are spelled, such as %d/%m/%Y."""
     size: int | None = Field(default=None, ge=1, le=MAX_VECTOR_SIZE)
@@ -73,6 +75,8 @@ class Column(Settings):
             raise ValueError(f"values is for categories and numbers, not {self.type}; remove it or change the type")
         if self.unit is not None and self.type not in ("number", "integer"):
             raise ValueError(f"unit is for numbers, not {self.type}; remove it or change the type")
+        if self.monotone and self.type not in ("number", "integer", "boolean"):
+            raise ValueError(f"monotone is for numbers and booleans, not {self.type}; remove it or change the type")
         if (self.type == "vector") != (self.size is not None):
             raise ValueError("a vector needs a size, and only a vector has one: {type: vector, size: 64}")
         return self

@@ -1,33 +1,19 @@
 """The contract: one YAML file that says what a model learns from and what it must prove."""
 
-import re
-from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from mlpipe.contract.columns import Column, ColumnType, Reading
+from mlpipe.contract.live import Duration, Retrain, Scoring
 from mlpipe.contract.policy import OperatingPoint, Policy
 from mlpipe.contract.sections import AnomalySettings, AssociationSettings, ClusteringSettings, DecisionSettings
 from mlpipe.limits import MAX_COLUMNS
 from mlpipe.settings import Scalar, Settings, Share
 
 TaskName = Literal["classification", "regression", "clustering", "association", "anomaly", "decision"]
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _TARGET_TYPES: dict[str, ColumnType] = {"regression": "number", "decision": "number"}
-
-
-def _duration(value: Any) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
-    match = re.fullmatch(r"([1-9]\d{0,5}) ?([smhdw])", str(value))
-    if not match:
-        raise ValueError("write a whole number and a unit (s, m, h, d or w), such as 10m")
-    return timedelta(**{_UNITS[match[2]]: int(match[1])})
-
-
-Duration = Annotated[timedelta, BeforeValidator(_duration, json_schema_input_type=str)]
 
 
 class Validation(Settings):
@@ -36,31 +22,14 @@ class Validation(Settings):
     min_rows: int = Field(default=0, ge=0)
 
 
-class Retrain(Settings):
-    every: Duration | None = None
-    cron: str | None = None
-    min_new_rows: int = Field(default=0, ge=0)
-    """A scheduled run waits until this many rows are new."""
-    window: Duration | None = None
-    """Use only the rows within this span of the latest `time`."""
-    approval: bool = False
-    """A winner waits for `mlpipe promote`."""
-    keep_runs: int = Field(default=5, ge=1)
-    """`mlpipe clean` keeps the losing models and the reports of this many runs."""
-
-    @model_validator(mode="after")
-    def _one_schedule(self) -> Self:
-        if self.every and self.cron:
-            raise ValueError("give either every or cron, not both")
-        return self
-
-
 class Contract(Settings):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")
     intended_use: str = ""
     data: str
     test_data: str | None = None
     """Test on these files, and split `data` into training and validation rows only."""
+    labels: str | None = None
+    """Files of id and target, for targets that arrive later than their rows."""
     state: str | None = None
     """An fsspec URL to keep validated rows and records at, for workers that share no disk."""
     id: str | None = None
@@ -78,6 +47,10 @@ class Contract(Settings):
     floors: dict[str, float] = {}
     """By metric: the worst value that may be promoted."""
     operating_point: OperatingPoint = OperatingPoint()
+    prefer: Literal["best", "simple"] = "best"
+    """With simple, the simplest candidate wins that is not clearly worse than the best."""
+    loss: Literal["squared", "poisson", "tweedie"] = "squared"
+    """What a regression is fitted by: poisson suits counts, and tweedie costs with many zeros."""
     search: Duration | None = None
     """Time to spend looking for better parameters."""
     seed: int = Field(default=0, ge=0, lt=2**31 - 1000)
@@ -92,6 +65,7 @@ class Contract(Settings):
     validation: Validation = Validation()
     fairness: Policy = Policy()
     retrain: Retrain = Retrain()
+    scoring: Scoring | None = None
 
     @cached_property
     def roles(self) -> dict[str, str]:
@@ -111,8 +85,9 @@ class Contract(Settings):
 
     @cached_property
     def needed_roles(self) -> list[str]:
-        """The columns of the roles that every row must fill. Anomalies are learned without their labels."""
-        return [name for role, name in self.roles.items() if (self.task, role) != ("anomaly", "target")]
+        """The columns of the roles that every row must fill. Anomalies need no label, and late labels come later."""
+        can_lack_target = self.task == "anomaly" or self.labels is not None
+        return [name for role, name in self.roles.items() if not (can_lack_target and role == "target")]
 
     @cached_property
     def group_columns(self) -> list[str]:

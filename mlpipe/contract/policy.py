@@ -62,14 +62,34 @@ class Policy(Settings):
         return self
 
 
+class Costs(Settings):
+    false_negative: float = Field(gt=0)
+    false_positive: float = Field(gt=0)
+
+
 class OperatingPoint(Settings):
-    """With neither floor, the threshold gives the best sum of sensitivity and specificity."""
+    """With no key, the threshold gives the best sum of sensitivity and specificity."""
 
     min_sensitivity: Share | None = None
     min_specificity: Share | None = None
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+    """A fixed one, on the calibrated probability."""
+    costs: Costs | None = None
+    """Of the two errors. The threshold is then the one with the lowest expected cost."""
+
+    @property
+    def fixed_threshold(self) -> float | None:
+        costs = self.costs
+        return costs.false_positive / (costs.false_positive + costs.false_negative) if costs else self.threshold
+
+    @property
+    def has_floor(self) -> bool:
+        return (self.min_sensitivity, self.min_specificity) != (None, None)
 
     @model_validator(mode="after")
-    def _one_floor(self) -> Self:
-        if self.min_sensitivity is not None and self.min_specificity is not None:
-            raise ValueError("one threshold can aim at one floor; keep one here and put the other under floors")
+    def _one_aim(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) > 1:
+            raise ValueError(
+                "one threshold can aim at one floor; keep one key here and put a second floor under floors"
+            )
         return self

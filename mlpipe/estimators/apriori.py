@@ -115,6 +115,7 @@ def _count_by_group(block: Baskets, labels: pd.DataFrame, groups: list[Group], r
 
 
 class Apriori(DistributedEstimator):
+    tasks = ("association",)
     block_cells, block_rows, explanation = np.inf, 1_000_000, "the rules themselves"
 
     def fit_blocks(self, blocks: Blocks) -> tuple[Rules, dict[str, Any]]:

@@ -59,6 +59,7 @@ class Estimator:
     init: Any = None
     """A `model_` to start from."""
 
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     block_cells: ClassVar[float] = 24e6
     block_rows: ClassVar[int] = 10**9
     """One fit takes no more than either."""
@@ -66,6 +67,8 @@ class Estimator:
     """It gives a category a column of effects, not one for each value, so its rows are narrower."""
     priority: ClassVar[float] = 1
     """Higher for slower ones, which then start first."""
+    uses_eval_set: ClassVar[bool] = False
+    """To stop early, or to choose among settings."""
     takes_sample: ClassVar[bool] = True
     holds_rows: ClassVar[bool] = False
     explanation: ClassVar[str] = "feature importance"

@@ -32,3 +32,7 @@ ALGORITHMS: dict[str, type[Estimator]] = {
     "linear_policy": LinearPolicy,
     "boosted_policy": BoostedPolicy,
 }
+
+
+def algorithms_for(task: str) -> tuple[str, ...]:
+    return tuple(name for name, estimator in ALGORITHMS.items() if task in estimator.tasks)

@@ -118,6 +118,7 @@ def _loss(tree: Tree, x: np.ndarray, check: Batch) -> float:
 
 
 class DecisionTree(Estimator):
+    uses_eval_set = True
     block_cells, block_rows, is_narrow = 4e6, 40_000, True
     explanation = "a drawn tree and its rules"
     search_space = {"min_samples_leaf": [5, 20, 50, 200], "max_leaf_nodes": [32, 128, 512]}

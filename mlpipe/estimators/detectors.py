@@ -119,6 +119,7 @@ def _mixture(rows: np.ndarray, params: dict[str, Any], seed: int) -> Gaussians:
 
 
 class IsolationForest(Estimator):
+    tasks = ("anomaly",)
     block_cells, block_rows, explanation = 6e6, 200_000, "each row's reasons"
     parameters = {"n_estimators", "max_samples"}
 
@@ -141,6 +142,7 @@ class IsolationForest(Estimator):
 
 
 class GaussianMixtures(Estimator):
+    tasks = ("anomaly",)
     block_cells, block_rows, priority, explanation = 1e6, 50_000, 2, "each row's reasons"
     parameters = {"n_components", "covariance_type", "reg_covar"}
 

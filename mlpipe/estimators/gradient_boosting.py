@@ -81,6 +81,7 @@ def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict
 
 
 class GradientBoosting(Estimator):
+    uses_eval_set = True
     block_cells, block_rows, is_narrow, priority = 90e6, 1_500_000, True, 3
     parameters = lightgbm_trees.parameters()
     search_space = {

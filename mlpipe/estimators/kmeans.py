@@ -174,6 +174,7 @@ def _blurred(blocks: Blocks, scaled: list[Any], centres: np.ndarray) -> np.ndarr
 
 
 class Clusterer(DistributedEstimator):
+    tasks = ("clustering",)
     block_cells, block_rows, explanation = 10e6, 250_000, "each cluster in words"
 
     def fit_blocks(self, blocks: Blocks) -> tuple[Centres, dict[str, Any]]:

@@ -88,6 +88,7 @@ def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
 
 
 class LinearRegression(MergingEstimator):
+    tasks = ("regression",)
     priority, explanation = 0.3, "coefficients"
     search_space = {"alpha": [0.1, 1, 10, 100, 1000]}
 
@@ -126,5 +127,6 @@ class LinearRegression(MergingEstimator):
 
 
 class LogisticRegression(LinearRegression):
+    tasks = ("classification",)
     explanation = "coefficients and odds ratios"
     search_space = {"C": [0.003, 0.01, 0.03, 0.1, 0.3, 3, 10]}

@@ -83,6 +83,7 @@ def _loss_on(check: Batch, classes: int) -> Callable[[Network], float]:
 
 
 class NeuralNetwork(IncrementalEstimator):
+    uses_eval_set = True
     block_cells, block_rows, priority = 48e6, 700_000, 2.5
     parameters = {"hidden_layer_sizes", "activation", "alpha", "batch_size", "learning_rate_init", "max_iter"}
     search_space = {

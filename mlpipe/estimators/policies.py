@@ -68,6 +68,7 @@ def _ridge(rows: np.ndarray, y: np.ndarray, alpha: float) -> np.ndarray:
 
 
 class LinearPolicy(Estimator):
+    tasks = ("decision",)
     priority, parameters = 0.3, {"alpha"}
 
     def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[RewardModel, dict[str, Any]]:
@@ -83,6 +84,8 @@ class LinearPolicy(Estimator):
 
 
 class BoostedPolicy(Estimator):
+    uses_eval_set = True
+    tasks = ("decision",)
     block_cells, block_rows, priority = 40e6, 1_000_000, 3
     parameters = lightgbm_trees.parameters()
 

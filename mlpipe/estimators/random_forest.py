@@ -73,6 +73,7 @@ def _squared_error(model: Fitted, check: Batch) -> float:
 
 
 class RandomForest(MergingEstimator):
+    uses_eval_set = True
     block_rows, is_narrow, priority = 300_000, True, 2
     parameters = lightgbm_trees.parameters()
     search_space = {"min_data_in_leaf": [1, 3, 10, 30], "feature_fraction_bynode": [0.2, 0.4, 0.7]}

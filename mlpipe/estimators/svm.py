@@ -83,6 +83,7 @@ def _loss(model: KernelMachine, check: Batch, classes: int) -> float:
 
 
 class SupportVectorMachine(MergingEstimator):
+    uses_eval_set = True
     block_rows, is_narrow, shares_init = 140_000, True, True
     parameters = {"C", "gamma", "n_components", "max_iter", "epsilon"}
     search_space = {"C": [0.1, 0.3, 1, 10, 30], "n_components": [300, 600]}

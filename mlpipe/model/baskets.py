@@ -34,7 +34,7 @@ class BasketModel(Model):
 
     def for_batches(self, batches: Callable[[], Iterable[pa.Table]], reading: Reading) -> Model:
         keyed = [
-            own[:2] for raw in (batches() if self.basket else ()) if (own := self._read(raw, reading))[0] is not None
+            read[:2] for raw in (batches() if self.basket else ()) if (read := self._read(raw, reading))[0] is not None
         ]
         if not keyed:
             return self

@@ -13,6 +13,7 @@ from mlpipe.auditing.view import GroupView
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import Policy
+from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.io.labels import label_key
 from mlpipe.limits import FEWEST_ROWS_A_CLASS
 from mlpipe.tasks.base import Counts, DecisionRule, Task, Verdict, refuse_keys
@@ -45,7 +46,7 @@ _WITH_LABELS = ("roc_auc", "average_precision", "sensitivity", "specificity", "p
 
 @dataclass(frozen=True)
 class Anomaly(Task):
-    algorithms = ("isolation_forest", "gaussian_mixture", "ensemble")
+    algorithms = algorithms_for("anomaly")
     metrics = _METRICS
     fallback_metric = "planted_auc"
     is_probed = False

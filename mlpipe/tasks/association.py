@@ -13,6 +13,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import Policy
 from mlpipe.data.keys import KEY, combine
 from mlpipe.estimators.baskets import BasketEncoder, baskets_of, gather, run_starts
+from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.estimators.rules import item_numbers
 from mlpipe.io.arrays import one_array
 from mlpipe.tasks.base import DecisionRule, Task, refuse_keys
@@ -35,7 +36,7 @@ _METRICS = {
 
 @dataclass(frozen=True)
 class Association(Task):
-    algorithms = ("apriori",)
+    algorithms = algorithms_for("association")
     metrics = _METRICS
     fallback_metric = "hit_rate"
     remedy = "Lower association.min_support or association.min_confidence"

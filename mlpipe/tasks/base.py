@@ -14,6 +14,7 @@ from mlpipe.auditing.view import GroupView
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import Policy
+from mlpipe.estimators.base import Estimator
 from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.encoder import fit_encoder
 from mlpipe.tasks.metrics import Metric, Outcome, Truth
@@ -125,11 +126,14 @@ class Task(ABC):
     def candidates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.contract.algorithms or self.algorithms))
 
+    def estimator(self, algorithm: str) -> type[Estimator]:
+        return ALGORITHMS[algorithm]
+
     def may_ship(self, algorithm: str) -> bool:
         """A model that holds rows leaves the private state only if the contract lists its algorithm."""
         is_listed = algorithm in (self.contract.algorithms or ())
         return is_listed or (
-            algorithm in self.candidates and not (algorithm != BLEND and ALGORITHMS[algorithm].holds_rows)
+            algorithm in self.candidates and not (algorithm != BLEND and self.estimator(algorithm).holds_rows)
         )
 
     def allows(self, decision_rule: DecisionRule) -> bool:

@@ -15,6 +15,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import OperatingPoint
 from mlpipe.errors import InputError, listed
 from mlpipe.estimators.calibration import fit_calibration
+from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.io.arrays import look_up, one_array
 from mlpipe.io.labels import label_key
 from mlpipe.limits import FEWEST_ROWS_A_CLASS, MAX_CLASSES
@@ -31,17 +32,7 @@ class Classification(Supervised):
     class_of: dict[str, int] = field(default_factory=dict)
     spellings: list[Scalar] = field(default_factory=list)
 
-    algorithms = (
-        "logistic_regression",
-        "naive_bayes",
-        "decision_tree",
-        "random_forest",
-        "gradient_boosting",
-        "svm",
-        "knn",
-        "neural_network",
-        BLEND,
-    )
+    algorithms = (*algorithms_for("classification"), BLEND)
     fewest_classes = 2
     metrics = MANY_CLASS_METRICS
     fallback_metric = "balanced_accuracy"

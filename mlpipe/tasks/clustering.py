@@ -11,6 +11,7 @@ from mlpipe.auditing.view import GroupView, where_of
 from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import Policy
 from mlpipe.data.groups import group_name
+from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.tasks.base import DecisionRule, Task, refuse_keys
 from mlpipe.tasks.metrics import Measured, Metric, Outcome, Truth, mean
 from mlpipe.tasks.other_decision_rules import Clusters
@@ -31,7 +32,7 @@ def _inertia(truth: Truth, outcome: Outcome) -> Measured:
 
 @dataclass(frozen=True)
 class Clustering(Task):
-    algorithms = ("kmeans",)
+    algorithms = algorithms_for("clustering")
     metrics = {"separation": Metric(_separation), "inertia_a_row": Metric(_inertia, -1, (0, np.inf))}
     fallback_metric = "separation"
     cross_validates = is_probed = False

@@ -15,6 +15,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import Policy
 from mlpipe.data.rules import NO_LABEL
 from mlpipe.errors import InputError
+from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.estimators.policies import ACTION, PROPENSITY, REWARD
 from mlpipe.io.arrays import as_floats
 from mlpipe.settings import Scalar
@@ -72,7 +73,7 @@ class Decisions(Task):
     action_of: dict[str, int] = field(default_factory=dict)
     spellings: list[Scalar] = field(default_factory=list)
 
-    algorithms = ("linear_policy", "boosted_policy")
+    algorithms = algorithms_for("decision")
     metrics = _METRICS
     fallback_metric = "policy_value"
     remedy = "Log more decisions, with every action sometimes tried"

@@ -12,6 +12,7 @@ from mlpipe.auditing.tally import Tally, tally_errors
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import OperatingPoint
+from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.io.arrays import as_floats
 from mlpipe.tasks.base import BLEND, DecisionRule, Supervised
 from mlpipe.tasks.decision_rules import Quantity
@@ -20,16 +21,7 @@ from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth
 
 @dataclass(frozen=True)
 class Regression(Supervised):
-    algorithms = (
-        "linear_regression",
-        "decision_tree",
-        "random_forest",
-        "gradient_boosting",
-        "svm",
-        "knn",
-        "neural_network",
-        BLEND,
-    )
+    algorithms = (*algorithms_for("regression"), BLEND)
     metrics = REGRESSION_METRICS
     fallback_metric = "rmse"
 

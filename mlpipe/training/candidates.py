@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mlpipe.estimators.blend import Blend, choose_weights, combined
-from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.tasks.base import BLEND, DecisionRule, Task
 from mlpipe.tasks.metrics import Truth
 from mlpipe.training.assessment import Assessment, assess
@@ -49,7 +48,7 @@ def candidates_of(task: Task, assessments: dict[str, Assessment], margins: Margi
     """Each algorithm, and their blend if that is better than the best of them."""
     singles = [Candidate(name, {name: 1.0}, assessments[name]) for name in task.candidates if name in assessments]
     decision_rules = {
-        single.name: single.assessment.decision_rule for single in singles if not ALGORITHMS[single.name].holds_rows
+        single.name: single.assessment.decision_rule for single in singles if not task.estimator(single.name).holds_rows
     }
     if BLEND not in task.candidates or len(decision_rules) < 2:
         return singles

@@ -8,7 +8,6 @@ from typing import Any
 from distributed import Future
 
 from mlpipe.estimators.base import Batch
-from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.futures import submit
 from mlpipe.model.model import dump_model
 from mlpipe.tasks.base import DecisionRule, Task
@@ -89,7 +88,7 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
 def _known(task: Task, candidate: Candidate, chosen: Candidate, failed_before: Failures) -> dict[str, Any]:
     assessment = candidate.assessment
     audit = validation_audit(task, assessment, failed_before).to_dict()
-    algorithms = [ALGORITHMS[name] for name in candidate.members]
+    algorithms = [task.estimator(name) for name in candidate.members]
     return {
         "algorithm": candidate.name,
         "chosen": candidate.name == chosen.name,

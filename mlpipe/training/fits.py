@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from mlpipe.contract.policy import OperatingPoint
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.split import TRAINING, VALIDATION
 from mlpipe.errors import MlpipeError
 from mlpipe.estimators.base import DistributedEstimator
-from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.futures import submit
 from mlpipe.tasks.base import BLEND, Task
 from mlpipe.training.assessment import Assessment, assess
@@ -62,7 +60,7 @@ class Failure:
 
 def algorithms_to_fit(task: Task) -> list[str]:
     """The slowest first."""
-    return sorted((name for name in task.candidates if name != BLEND), key=lambda name: -ALGORITHMS[name].priority)
+    return sorted((name for name in task.candidates if name != BLEND), key=lambda name: -task.estimator(name).priority)
 
 
 def prepare_folds(client: Client, dataset: Dataset, plan: FoldPlan, update: Update | None) -> Folds:
@@ -97,9 +95,9 @@ def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Fai
 
 def final_fit(fold: Fold, name: str, earlier: list[Future]) -> Future:
     # A required rate was set on the earlier fits' scores, and holds only for a fit whose scores are spread like theirs.
-    is_exact = fold.task.contract.operating_point != OperatingPoint()
+    is_exact = fold.task.contract.operating_point.has_floor
     params = submit(fold.client, "settle parameters", settled_params, earlier, is_exact, priority=5)
-    if issubclass(ALGORITHMS[name], DistributedEstimator):
+    if issubclass(fold.task.estimator(name), DistributedEstimator):
         return fold.update(name, params, fold.rows, earlier[0])
     return fold.fit(name, params)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter, getitem
 from statistics import median_low, mode
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from distributed import Client, Future
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.rows import Rows
 from mlpipe.estimators.base import STOPPED_ON, STYLE, Batch, Blocks, DistributedEstimator, MergingEstimator
-from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.stored import stored
@@ -26,6 +25,7 @@ from mlpipe.training.loading import encode, learn_encoder, load_held_out, load_t
 from mlpipe.training.sampling import join_samples, plan_rates, sample_block
 
 _ROWS_TO_STOP_ON = 50_000
+INSIDE: Final = "inside"
 
 
 @stored
@@ -60,6 +60,8 @@ class Fold:
     mean_weight: Future
     validation_table: Future | None
     validation: Future | None
+    stops_inside: bool
+    """The validation rows will be audited, so a fit that stops early sets some of its own rows aside for that."""
     stage: str
     """Names its tasks. Dask's dashboard draws tasks of one name as one node, and cannot draw a cycle."""
     _samples: dict[tuple[int, bool], Future] = field(default_factory=dict)
@@ -78,16 +80,19 @@ class Fold:
     def fit_batch(
         self, name: str, params: Any, rows: Future | Rows, start: Future | None = None, blocks: int = 1
     ) -> Future:
-        arguments = (self.task, name, params, rows, self.encoder, self.validation, start, blocks, self.mean_weight)
-        return submit(self.client, f"{self.stage} {name}", fit_block, *arguments, priority=ALGORITHMS[name].priority)
+        eval_set = INSIDE if self.stops_inside else self.validation
+        arguments = (self.task, name, params, rows, self.encoder, eval_set, start, blocks, self.mean_weight)
+        return submit(
+            self.client, f"{self.stage} {name}", fit_block, *arguments, priority=self.task.estimator(name).priority
+        )
 
     def max_rows(self, name: str) -> int:
-        algorithm = ALGORITHMS[name]
+        algorithm = self.task.estimator(name)
         return algorithm.max_rows(self.widths[algorithm.is_narrow], self.task.classes)
 
     def draw_samples(self, names: list[str], rows: Rows) -> None:
         """Draw, in one pass over the rows, the samples that these algorithms need."""
-        limits = {self.max_rows(name) for name in names if ALGORITHMS[name].takes_sample}
+        limits = {self.max_rows(name) for name in names if self.task.estimator(name).takes_sample}
         keys = [(limit, rows is self.rows) for limit in sorted(limits) if not self._fits_in(rows, limit)]
         keys = [key for key in keys if key not in self._samples]
         plans = [plan_rates(self.task, self.counts, min(limit, self.rows.count)) for limit, _ in keys]
@@ -105,7 +110,7 @@ class Fold:
         return rows is self.rows and rows.count <= min(limit, rows_at_once(self.task))
 
     def _fit_on(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
-        algorithm, limit = ALGORITHMS[name], self.max_rows(name)
+        algorithm, limit = self.task.estimator(name), self.max_rows(name)
         if issubclass(algorithm, DistributedEstimator):
             return self._fit_together(rows, name, params, earlier)
         if self._fits_in(rows, limit):
@@ -122,7 +127,7 @@ class Fold:
         fits = [earlier or self.fit_batch(name, params, blocks.pop(0), None, count)]
         start = fits[0] if algorithm.shares_init else None
         fits += [self.fit_batch(name, params, block, start, count) for block in blocks]
-        return submit(self.client, f"merge {name}", merge_fits, name, fits)
+        return submit(self.client, f"merge {name}", merge_fits, self.task, name, fits)
 
     def _fit_together(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
         """Waits for the fit."""
@@ -139,7 +144,7 @@ class Fold:
         tables, blocks = (
             [future for future, size in zip(each, sizes, strict=True) if size] for each in (tables, blocks)
         )
-        estimator: Any = ALGORITHMS[name](
+        estimator: Any = self.task.estimator(name)(
             params=params.result() if isinstance(params, Future) else params,
             random_state=task.contract.seed,
             init=earlier and earlier.result().fitted,
@@ -161,7 +166,12 @@ def _encoded(table: Any, encoder: Encoder) -> Any:
 
 
 def encode_folds(
-    client: Client, task: Task, pairs: Sequence[tuple[Rows, Rows | None]], counts: pd.DataFrame, encoder: Future | None
+    client: Client,
+    task: Task,
+    pairs: Sequence[tuple[Rows, Rows | None]],
+    counts: pd.DataFrame,
+    encoder: Future | None,
+    stops_inside: bool = False,
 ) -> list[Fold]:
     """Each pair has rows to learn from, and perhaps rows to validate on. Without `encoder`, each learns its own."""
     start, folds, widths = partial(submit, client, priority=10), [], []
@@ -173,7 +183,21 @@ def encode_folds(
         held_batch = held_table and start("encode", encode, task, held_table, its_encoder, False)
         weight, stage = start("weigh", _mean_weight, batch), "fit" if held_out else "refit"
         folds.append(
-            Fold(client, task, rows, counts, its_encoder, (0, 0), table, batch, weight, held_table, held_batch, stage)
+            Fold(
+                client,
+                task,
+                rows,
+                counts,
+                its_encoder,
+                (0, 0),
+                table,
+                batch,
+                weight,
+                held_table,
+                held_batch,
+                stops_inside and held_out is not None,
+                stage,
+            )
         )
         widths.append(start("measure width", attrgetter("width", "narrow_width"), its_encoder))
     return [replace(fold, widths=width) for fold, width in zip(folds, client.gather(widths), strict=True)]
@@ -185,13 +209,13 @@ def fit_block(
     params: dict[str, Any],
     rows: Batch | Rows,
     encoder: Encoder,
-    eval_set: Batch | None,
+    eval_set: Batch | Literal["inside"] | None,
     start: Fit | None,
     blocks: int,
     mean_weight: float,
 ) -> Fit:
     """With `start`, an algorithm that merges gives this block's own fit, and any other the fit of all rows so far."""
-    algorithm = ALGORITHMS[name]
+    algorithm = task.estimator(name)
     batch = rows if isinstance(rows, Batch) else encode(task, load_table(task, rows), encoder, True)
     goes_on = start if start and not issubclass(algorithm, MergingEstimator) else Fit(None, {}, 0, 0)
     if not batch.weight.any():
@@ -201,6 +225,9 @@ def fit_block(
     weight = goes_on.weight + float(batch.weight.sum())
     # Blocks share one unit of weight, or a heavy block would count no more than a light one.
     batch = replace(batch, weight=batch.weight / (batch.weight.mean() if isinstance(rows, Batch) else mean_weight))
+    rows_seen = len(batch)
+    if eval_set == INSIDE:
+        batch, eval_set = _set_aside(batch) if algorithm.uses_eval_set else (batch, None)
     batch_to_fit = _with_every_class(batch, task.classes)
     estimator = algorithm(task.classes, params, seed, blocks, init=start and start.fitted)
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -209,12 +236,21 @@ def fit_block(
     return Fit(
         estimator.model_,
         goes_on.params or estimator.params_,
-        goes_on.rows + len(batch),
+        goes_on.rows + rows_seen,
         seconds,
         goes_on.is_update,
         weight,
         told,
     )
+
+
+def _set_aside(batch: Batch) -> tuple[Batch, Batch | None]:
+    """Rows to learn from, and rows to stop on. These are of one fold of the encoding, so an id is on one side."""
+    assert batch.x.folds is not None
+    aside = batch.x.folds == 0
+    if not (batch.weight[aside].any() and batch.weight[~aside].any()):
+        return batch, None
+    return batch[np.flatnonzero(~aside)], batch[np.flatnonzero(aside)]
 
 
 def _told(caught: list[warnings.WarningMessage]) -> Iterator[str]:
@@ -234,10 +270,10 @@ def _with_every_class(batch: Batch, classes: int) -> Batch:
     return replace(padded, y=np.append(batch.y, absent), weight=np.append(batch.weight, np.full(len(absent), 1e-3)))
 
 
-def merge_fits(name: str, fits: list[Fit]) -> Fit:
+def merge_fits(task: Task, name: str, fits: list[Fit]) -> Fit:
     fits = [fit for fit in fits if fit.rows]
     weights = np.array([fit.weight or fit.rows for fit in fits], float)
-    merged = ALGORITHMS[name].merge([fit.fitted for fit in fits], weights / weights.sum())  # type: ignore[attr-defined]
+    merged = task.estimator(name).merge([fit.fitted for fit in fits], weights / weights.sum())  # type: ignore[attr-defined]
     rows, seconds = sum(fit.rows for fit in fits), sum(fit.seconds for fit in fits)
     told = sorted({text for fit in fits for text in fit.warnings})
     return Fit(merged, fits[0].params, rows, seconds, fits[0].is_update, weights.sum(), told)

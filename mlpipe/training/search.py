@@ -10,7 +10,6 @@ import numpy as np
 from distributed import Future, as_completed
 
 from mlpipe.estimators.base import Batch
-from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.tasks.base import Task
@@ -27,7 +26,7 @@ def search_params(folds: list[Fold], holdout: Future, fixed: Params, budget: tim
     client, task = folds[0].client, folds[0].task
     deadline = time.monotonic() + budget.total_seconds()
     best = {name: (-np.inf, params) for name, params in fixed.items()}
-    trials, running = _trials(fixed, best, task.contract.seed), {}
+    trials, running = _trials(task, fixed, best), {}
 
     def start(name: str, params: dict[str, Any]) -> Future:
         fits = [fold.fit_first(name, params, fold.max_rows(name)) for fold in folds]
@@ -50,14 +49,14 @@ def search_params(folds: list[Fold], holdout: Future, fixed: Params, budget: tim
     return {name: params for name, (_, params) in best.items()}
 
 
-def _trials(fixed: Params, best: dict[str, Any], seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
+def _trials(task: Task, fixed: Params, best: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each algorithm's defaults, then random settings: mostly for the algorithms that are ahead."""
     yield from fixed.items()
-    random, seen = np.random.default_rng(seed), list(fixed.items())
+    random, seen = np.random.default_rng(task.contract.seed), list(fixed.items())
     for _ in range(_MOST_DRAWS):
         ranked = sorted(fixed, key=lambda name: -best[name][0])
         name = ranked[(random.geometric(0.5) - 1) % len(ranked)]
-        drawn = {key: values[random.integers(len(values))] for key, values in ALGORITHMS[name].search_space.items()}
+        drawn = {key: values[random.integers(len(values))] for key, values in task.estimator(name).search_space.items()}
         if (trial := (name, drawn | fixed[name])) not in seen:
             seen.append(trial)
             yield trial

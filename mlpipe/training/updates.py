@@ -10,7 +10,6 @@ from mlpipe.data.dataset import Dataset
 from mlpipe.data.rows import Rows
 from mlpipe.data.split import TRAINING, Split
 from mlpipe.estimators.base import IncrementalEstimator, MergingEstimator
-from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.io.storage import Storage
@@ -63,7 +62,9 @@ def remember_fits(
     """
     rows, folder = dataset.rows(TRAINING).count, storage / "fits"
     fits = {
-        name: fit for name, fit in fits.items() if issubclass(ALGORITHMS[name], IncrementalEstimator | MergingEstimator)
+        name: fit
+        for name, fit in fits.items()
+        if issubclass(plan.task.estimator(name), IncrementalEstimator | MergingEstimator)
     }
     name = f"{dataset.validated.snapshot.digest}.msgpack"
     if rows > plan.rows_at_once and fits and not (plan.contract.search or plan.contract.weight):
