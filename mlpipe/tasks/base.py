@@ -171,7 +171,7 @@ class Task(ABC):
     def follow(
         self, decision_rule: DecisionRule, margins: np.ndarray, champion: DecisionRule, its_margins: np.ndarray
     ) -> DecisionRule:
-        """The decision rule, changed so that its answers go on from the champion's. The margins are of the same rows."""
+        """Changed so that its answers go on from the champion's. The margins are of the same rows."""
         return decision_rule
 
     @abstractmethod
