@@ -10,7 +10,7 @@ from projects import Folder, patients
 
 import mlpipe
 from mlpipe.errors import DamagedModel, ServiceError
-from mlpipe.state.storage import Storage
+from mlpipe.io.storage import Storage
 
 NEEDS = [shutil.which("weed"), shutil.which("openssl"), postgres_program("initdb")]
 NEEDS += [find_spec(name) for name in ("s3fs", "boto3", "psycopg2", "flask_wtf")]

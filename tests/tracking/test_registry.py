@@ -17,8 +17,8 @@ from mlpipe.cli.main import main
 from mlpipe.errors import DamagedModel, ServiceError
 from mlpipe.model.model import load_model
 from mlpipe.offline import QUIET_MLFLOW
-from mlpipe.tracking.history import new_run_name
 from mlpipe.tracking.champion import champion_version
+from mlpipe.tracking.history import new_run_name
 from mlpipe.tracking.internals import PATH_COLUMNS
 from mlpipe.tracking.lookup import open_registry
 from mlpipe.tracking.runs import run_logger
@@ -42,7 +42,7 @@ def test_a_deleted_champion_is_noticed_and_mlflow_is_imported_only_after_a_chang
     folder.add("a", patients(400)).run()
     assert champion_version(folder.project) == 1
     script = (
-        "import sys; from mlpipe.contract.load import load_project; from mlpipe.tracking.champion import *\n"
+        "import sys; from mlpipe.data.project import load_project; from mlpipe.tracking.champion import *\n"
         "print(champion_version(load_project(sys.argv[1])), 'mlflow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, folder.path], text=True) == "1 False\n"
