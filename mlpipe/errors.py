@@ -34,6 +34,10 @@ class DamagedModel(InputError):
         return f"the file of {model} is missing or damaged. Restore it from a backup, or train anew with `mlpipe run`."
 
 
+class UserCodeError(Exception):
+    """Code that the contract names has failed. The text has its traceback. Each caller decides what else fails."""
+
+
 class Blocked(MlpipeError):
     """The data fails validation as a whole, so nothing is trained."""
 

@@ -56,7 +56,7 @@ def _check_settings(project: Project) -> None:
     """Those that a run would meet only when it fits, or `up` when it serves."""
     if project.contract.retrain.cron:
         resolve_name(SCHEDULE_OF)(project.contract.retrain)
-    if project.contract.parameters:
+    if project.contract.parameters or project.contract.models:
         from mlpipe.training.trial_fits import check_parameters
 
         try:

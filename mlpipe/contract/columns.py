@@ -48,6 +48,8 @@ class Column(Settings):
     maximum: float | None = None
     values: tuple[Scalar, ...] | None = None
     """The only values allowed."""
+    spellings: tuple[str, ...] = ()
+    """How categories are written here, so that a later F is f and 2134 is 02134. Other values are allowed too."""
     required: bool = False
     """Every file must have the column, and every row a value unless max_missing allows gaps."""
     max_missing: Share | None = None

@@ -3,6 +3,7 @@
 import re
 import typing
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -43,6 +44,7 @@ class _CodesStayText(VersionedResolver):
 
 
 def parse_contract(text: str, source: str = "the contract") -> Contract:
+    """`source` names its file, beside which the code that it names is found."""
     try:
         document = _document(text)
     except _Oversized as error:
@@ -57,7 +59,7 @@ def parse_contract(text: str, source: str = "the contract") -> Contract:
     if not isinstance(document, dict):
         raise InputError(f"{source} holds no `key: value` lines. Draft a contract with `mlpipe init`.")
     try:
-        return Contract.model_validate(document)
+        return Contract.model_validate(document).with_code(Path(source).absolute().parent)
     except ValidationError as invalid:
         # A misspelt key also makes its right spelling "missing", and is the more useful of the two.
         first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -127,7 +129,8 @@ def _keys_at(place: Place) -> list[str]:
             kind = kind.model_fields[str(step)].annotation
         else:
             kind = typing.get_args(kind)[typing.get_origin(kind) is dict]
-    return list(kind.model_fields)
+    model = next(each for each in (kind, *typing.get_args(kind)) if hasattr(each, "model_fields"))
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _line_of(node: Node, place: Place) -> int | None:

@@ -1,18 +1,25 @@
 """The contract: one YAML file that says what a model learns from and what it must prove."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
+from mlpipe.contract.code import Code, read_code
 from mlpipe.contract.columns import Column, ColumnType, Reading
+from mlpipe.contract.custom import Derived, OwnModel, is_reference
+from mlpipe.contract.expressions import CLOCKS, names_in, outside_the_row
 from mlpipe.contract.live import Duration, Retrain, Scoring
 from mlpipe.contract.policy import OperatingPoint, Policy
 from mlpipe.contract.sections import AnomalySettings, AssociationSettings, ClusteringSettings, DecisionSettings
+from mlpipe.errors import nearest
 from mlpipe.limits import MAX_COLUMNS
 from mlpipe.settings import Scalar, Settings, Share
 
 TaskName = Literal["classification", "regression", "clustering", "association", "anomaly", "decision"]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
 _TARGET_TYPES: dict[str, ColumnType] = {"regression": "number", "decision": "number"}
 
 
@@ -23,7 +30,7 @@ class Validation(Settings):
 
 
 class Contract(Settings):
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")
+    name: Name
     intended_use: str = ""
     data: str
     test_data: str | None = None
@@ -40,10 +47,12 @@ class Contract(Settings):
     target: str | None = None
     positive: Scalar | None = None
     algorithms: tuple[str, ...] | None = Field(default=None, min_length=1)
+    models: dict[Name, OwnModel] = {}
+    """Candidates beside the built-in ones."""
     parameters: dict[str, dict[str, Any]] = {}
     """By algorithm: arguments for the library that fits it."""
     metric: str | None = None
-    """What the winner is chosen by."""
+    """What the winner is chosen by: a built-in name, or FILE.py:NAME."""
     floors: dict[str, float] = {}
     """By metric: the worst value that may be promoted."""
     operating_point: OperatingPoint = OperatingPoint()
@@ -59,13 +68,27 @@ class Contract(Settings):
     anomaly: AnomalySettings = AnomalySettings()
     decision: DecisionSettings = DecisionSettings()
 
-    columns: dict[str, Column] = Field(max_length=MAX_COLUMNS)
+    columns: dict[str, Column] = Field(default={}, max_length=MAX_COLUMNS)
+    derived: dict[str, Derived] = Field(default={}, max_length=MAX_COLUMNS)
+    """Columns that are computed row by row, in training and in scoring."""
     reading: Reading = Reading()
     expectations: tuple[dict[str, Any], ...] = ()
     validation: Validation = Validation()
     fairness: Policy = Policy()
     retrain: Retrain = Retrain()
     scoring: Scoring | None = None
+
+    _code: dict[str, Code] = PrivateAttr(default={})
+
+    @property
+    def code(self) -> dict[str, Code]:
+        """By reference, all the code that it names."""
+        return self._code
+
+    def with_code(self, folder: Path) -> Self:
+        named = [each.python for each in self.derived.values()] + [each.estimator for each in self.models.values()]
+        self._code = {name: read_code(name, folder) for name in (*named, self.metric) if name and is_reference(name)}
+        return self
 
     @cached_property
     def roles(self) -> dict[str, str]:
@@ -100,14 +123,76 @@ class Contract(Settings):
         held_back = {*self.roles.values(), *self.group_columns}
         return {
             name: column
-            for name, column in self.columns.items()
+            for name, column in self._listed.items()
             if (name not in held_back if column.feature is None else column.feature)
         }
 
     @cached_property
+    def _listed(self) -> dict[str, Column]:
+        return self.columns | {name: derived.column for name, derived in self.derived.items()}
+
+    @cached_property
+    def scores(self) -> list[str]:
+        """The columns that are candidates themselves."""
+        return [entry.score for entry in self.models.values() if entry.score]
+
+    @cached_property
+    def directions(self) -> dict[str, int]:
+        """1 or -1 for each monotone column."""
+        signs = {"increasing": 1, "decreasing": -1}
+        return {name: signs[column.monotone] for name, column in self._listed.items() if column.monotone}
+
+    @cached_property
+    def uncast(self) -> list[str]:
+        """Columns that only a function reads, such as photos. It is given their cells as they are."""
+        cast = {*self._listed, *self.roles.values(), *self.group_columns, *self.scores}
+        return list(dict.fromkeys(name for each in self.derived.values() for name in each.inputs if name not in cast))
+
+    @cached_property
+    def file_columns(self) -> dict[str, Column]:
+        return {name: column for name, column in self.all_columns.items() if name not in self.derived}
+
+    def inputs_of(self, name: str) -> list[str]:
+        """The columns that a derived one reads. Raises ValueError for any that it may not."""
+        derived, order = self.derived[name], list(self.derived)
+        # SQL ignores the case of a name.
+        spelled = {each.lower(): each for each in self.all_columns}
+        written = names_in(derived.sql) if derived.sql else derived.inputs
+        inputs = [each if each in self.all_columns else spelled.get(each.lower(), each) for each in written]
+        for each in inputs:
+            if each in (self.target, *self.logged.values()):
+                raise ValueError(f"{each!r} is not known when a row is scored, so no feature may read it. Leave it out")
+            if each in order[order.index(name) :]:
+                raise ValueError(f"{each!r} is not derived yet. List it before {name!r}")
+            if each not in self.all_columns and each.lower() in CLOCKS:
+                raise outside_the_row(each)
+            if each not in self.all_columns or (derived.sql and each in self.uncast):
+                advice = nearest(each, self.columns)[:-1]
+                raise ValueError(
+                    f"{each!r} is not under `columns`; list it, with feature: false if it is none. {advice}"
+                )
+        if not inputs:
+            raise ValueError("it reads no column, so every row gets the same value. Remove it")
+        return list(dict.fromkeys(inputs))
+
+    def with_inputs(self, names: Iterable[str]) -> list[str]:
+        """These columns, and all that they are derived from."""
+        found = dict.fromkeys(names)
+        for name in reversed(self.derived):
+            if name in found:
+                found |= dict.fromkeys(self.inputs_of(name))
+        return list(found)
+
+    def sources(self, names: Iterable[str]) -> list[str]:
+        """The columns of the files that give these."""
+        return [name for name in self.with_inputs(names) if name not in self.derived]
+
+    @cached_property
     def all_columns(self) -> dict[str, Column]:
-        """Every column that is read: those listed, and those that only a role or a group names."""
-        columns = self.columns | self.features
+        """Every column that is stored: those listed, the derived ones, and those that only another key names."""
+        columns = self._listed | self.features | dict.fromkeys(self.uncast, Column(type="text"))
+        for name in self.scores:
+            columns.setdefault(name, Column(type="number"))
         for rule in self.fairness.groups:
             columns.setdefault(rule.column, Column(type="number" if rule.cuts else "category"))
         types: dict[str, ColumnType] = {
@@ -135,6 +220,18 @@ class Contract(Settings):
                 and getattr(self, name).model_dump(exclude_defaults=True)
             ):
                 raise ValueError(f"the {name} section is for `task: {name}`; remove it, or change the task")
+        return self
+
+    @model_validator(mode="after")
+    def _own_work_agrees(self) -> Self:
+        for name in self.derived:
+            if name in self.columns:
+                raise ValueError(f"{name!r} is under both columns and derived; keep one, or rename the derived one")
+            if name in self.roles.values():
+                raise ValueError(f"{name!r} is derived, so it cannot be {self._job(name)}; use a column of the files")
+        for name in self.scores:
+            if name == self.target or self.all_columns[name].type not in ("number", "integer", "boolean"):
+                raise ValueError(f"{name!r} cannot be a score: use a column of numbers that is not the target")
         return self
 
     def _job(self, name: str) -> str:

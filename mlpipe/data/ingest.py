@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from mlpipe import stored
 from mlpipe.contract.model import Contract
+from mlpipe.data.derived import cast_and_derive, derivations_of, with_cast_columns
 from mlpipe.data.groups import group_labels
 from mlpipe.data.keys import KeyColumns, with_keys
 from mlpipe.data.parts import write_part
@@ -22,7 +23,7 @@ from mlpipe.data.row_rules import broken_rules, unchecked_rows
 from mlpipe.data.rules import NO_LABEL, compile_rules
 from mlpipe.data.segments import Segment
 from mlpipe.errors import FileError, InputError
-from mlpipe.io.cast import Conformed, conform
+from mlpipe.io.cast import Conformed
 from mlpipe.io.cells import without
 from mlpipe.io.files import list_files
 from mlpipe.io.headers import match_headers
@@ -60,21 +61,26 @@ def ingest(
     name = f"{digest([(job.key, job.piece.index) for job in jobs])}-{secrets.token_hex(4)}"
     segments: list[Segment] = []
     errors: dict[str, str] = {}
-    for number, chunks in enumerate(_bundles(contract, jobs, errors)):
+    for number, chunks in enumerate(_bundles(contract, jobs, results_folder(folder), errors)):
         segments += _store(contract, key_columns, folder / f"{name}-{number}", chunks)
     segments = [segment for segment in segments if segment.key not in errors]
     (folder / f"{name}.manifest").write(stored.dumps(segments))
     return segments, errors
 
 
-def _bundles(contract: Contract, jobs: list[Job], errors: dict[str, str]) -> Iterator[list[_Chunk]]:
+def results_folder(parts: Storage) -> Storage:
+    """Of Python features. It is beside the parts, as it outlasts a change of the rules."""
+    return parts.parent.parent / "derived"
+
+
+def _bundles(contract: Contract, jobs: list[Job], results: Storage, errors: dict[str, str]) -> Iterator[list[_Chunk]]:
     """Small files are validated together, as each call of Great Expectations has a fixed cost."""
     most_rows = rows_a_piece(sum(column.size or 1 for column in contract.all_columns.values()))
     chunks: list[_Chunk] = []
     rows = 0
     for job in jobs:
         try:
-            for chunk in _chunks(contract, job):
+            for chunk in _chunks(contract, job, results / job.key):
                 chunks.append(chunk)
                 rows += chunk.segment.rows
                 if rows >= most_rows * 0.9:
@@ -86,8 +92,9 @@ def _bundles(contract: Contract, jobs: list[Job], errors: dict[str, str]) -> Ite
         yield chunks
 
 
-def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
-    columns, reading, file = contract.all_columns, contract.reading, job.piece.file
+def _chunks(contract: Contract, job: Job, results: Storage) -> Iterator[_Chunk]:
+    columns, reading, file = contract.file_columns, contract.reading, job.piece.file
+    derivations = derivations_of(contract, contract.derived)
     headers = column_names(file, reading)
     used = set(match_headers(headers, columns).values())
     extra = [header for place, header in enumerate(headers) if place not in used]
@@ -95,7 +102,8 @@ def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
     for batch in map(_without_empty_rows, read_every_row(job.piece, reading, columns)):
         raw = _with_strays_blank(batch)
         with naming(file):
-            conformed = conform(raw, columns, reading)
+            cache = results / digest(job.piece.index, first_row, len(raw), reading.model_dump(exclude_defaults=True))
+            conformed = cast_and_derive(raw, columns, derivations, reading, cache)
             _check_groups(contract, conformed.table)
         spellings = {}
         if contract.label:
@@ -107,7 +115,8 @@ def _chunks(contract: Contract, job: Job) -> Iterator[_Chunk]:
         segment = Segment(job.key, job.piece.index, job.pieces, first_row, len(raw), conformed.absent, extra, spellings)
         first_row += len(raw)
         segment.bounded = conformed.bounded
-        yield _Chunk(segment, batch.table, conformed, batch.strays)
+        shown = [name for name in (*contract.uncast, *contract.derived) if not contract.all_columns[name].size]
+        yield _Chunk(segment, with_cast_columns(batch.table, conformed.table, shown), conformed, batch.strays)
     if not _is_unchanged(job):
         raise FileError(CHANGED)
 

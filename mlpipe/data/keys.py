@@ -34,11 +34,10 @@ def key_columns(contract: Contract, earlier: KeyColumns) -> KeyColumns:
     """Frozen afresh, which starts a new split, when the contract no longer has them all."""
     kinds = {
         name: column.type.replace("integer", "number")
-        for name, column in contract.all_columns.items()
+        for name, column in contract.file_columns.items()
         if name != contract.target
     }
-    names = {*contract.features, *contract.group_columns, *contract.logged.values()}
-    wanted = {name: kinds[name] for name in sorted(names)}
+    wanted = {name: kinds[name] for name in sorted(_hashed(contract))}
     known = {name: kind for columns in earlier for name, kind in columns.items()}
     added = {name: kind for name, kind in wanted.items() if name not in known}
     # Beside a separate test set, a key is compared with other files' and must tell all rows apart.
@@ -48,8 +47,12 @@ def key_columns(contract: Contract, earlier: KeyColumns) -> KeyColumns:
 
 
 def content_columns(contract: Contract) -> list[str]:
-    names = {*contract.features, *contract.group_columns, *contract.logged.values()}
-    return sorted(names - {contract.id, contract.time})
+    return sorted(_hashed(contract) - {contract.id, contract.time})
+
+
+def _hashed(contract: Contract) -> set[str]:
+    """A derived column counts by what it is made from, so that rows keep their sides when its definition changes."""
+    return set(contract.sources([*contract.features, *contract.group_columns, *contract.logged.values()]))
 
 
 def with_keys(

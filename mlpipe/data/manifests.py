@@ -5,7 +5,8 @@ from collections import defaultdict
 from distributed import Client, as_completed
 
 from mlpipe.contract.model import Contract
-from mlpipe.data.ingest import CHANGED, Job, ingest
+from mlpipe.data.derived import derivations_of, forget_other_results
+from mlpipe.data.ingest import CHANGED, Job, ingest, results_folder
 from mlpipe.data.jobs import FILES_A_TASK, bundled, plan_jobs
 from mlpipe.data.keys import KeyColumns
 from mlpipe.data.pruning import erase_removed_rows, read_manifests
@@ -30,7 +31,8 @@ def rules_name(contract: Contract, key_columns: KeyColumns) -> str:
     groups = [(rule.column, rule.cuts) for rule in contract.fairness.groups]
     reading = contract.reading.model_dump(exclude_defaults=True)
     roles = [contract.roles, contract.needed_roles]
-    return digest(PARTS_FORMAT, columns, groups, reading, roles, contract.expectations, key_columns)
+    derived = [derivation.definition for derivation in derivations_of(contract, contract.derived)]
+    return digest(PARTS_FORMAT, columns, groups, reading, roles, contract.expectations, key_columns, *derived)
 
 
 def ingest_missing(
@@ -41,6 +43,7 @@ def ingest_missing(
     A file that is changing has neither.
     """
     erase_removed_rows(folder.parent.parent, sources, folder.name)
+    forget_other_results(results_folder(folder), contract, {source.key for source in sources})
     pieces: Pieces = defaultdict(dict)
     for manifest in read_manifests(folder).values():
         _note(pieces, manifest)

@@ -21,7 +21,7 @@ def broken_rules(
         for name, cells in chunk.unreadable.items():
             unreadable.setdefault(name, []).append(start + np.flatnonzero(cells))
     for name, pieces in unreadable.items():
-        rows = broken[type_rule(name, contract.all_columns[name])] = np.concatenate(pieces)
+        rows = broken[type_rule(name, contract.all_columns[name], name in contract.derived)] = np.concatenate(pieces)
         # The cast made these cells null, but they were not missing.
         for rule in rules:
             if rule.type == NOT_NULL and rule.columns == [name]:

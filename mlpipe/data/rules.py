@@ -93,7 +93,9 @@ def presence_rule(name: str) -> str:
     return f"{name} must have a value"
 
 
-def type_rule(name: str, column: Column) -> str:
+def type_rule(name: str, column: Column, is_derived: bool = False) -> str:
+    if is_derived:
+        return f"{name} cannot be computed from this row"
     return f"{name} must be of type {column.type}"
 
 
@@ -152,5 +154,5 @@ def _as_cast(value: Any, column: Column) -> Any:
 
 def required_columns(contract: Contract) -> list[str]:
     """A file without a group column would hide its rows from the audit."""
-    needed = {*contract.needed_roles, *contract.group_columns}
-    return [name for name, column in contract.all_columns.items() if column.required or name in needed]
+    needed = {*contract.needed_roles, *contract.sources([*contract.group_columns, *contract.scores])}
+    return [name for name, column in contract.file_columns.items() if column.required or name in needed]

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mlpipe.features.bags import Bag
 from mlpipe.features.categories import FIRST_LEVEL, FOLDS, MISSING, Levels
+from mlpipe.features.cells import Cells, stack_cells
 from mlpipe.features.numbers import NumberScale
 from mlpipe.features.parts import label_of
 
@@ -41,6 +42,8 @@ class Encoded:
     bags: list[Bag] = field(default_factory=list)
     words: list[sparse.csr_array] = field(default_factory=list)
     """For each bag, TF-IDF by [row, bucket]. The dense forms have its summaries, which are among the numbers."""
+    cells: Cells | None = None
+    """For the user's own models."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -48,7 +51,8 @@ class Encoded:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         folds = None if self.folds is None else self.folds[rows]
         words = [matrix[rows] for matrix in self.words]
-        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], folds=folds, words=words)
+        cells = self.cells and self.cells.take(np.arange(len(self))[rows])
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], folds=folds, words=words, cells=cells)
 
     def without_summaries(self) -> Self:
         """For an algorithm that takes the words themselves."""
@@ -108,14 +112,16 @@ class Encoded:
             other[np.arange(len(self)) % len(source)] if bag.column in columns else words
             for bag, words, other in zip(self.bags, self.words, source.words, strict=True)
         ]
-        return replace(self, numbers=numbers, codes=codes, words=words)
+        cells = self.cells and source.cells and self.cells.replaced(columns, source.cells)
+        return replace(self, numbers=numbers, codes=codes, words=words, cells=cells)
 
     def typical(self, rank: int = 0) -> Self:
         """One row with no words. Ranks 0, 1 and 2 have that commonest level, and the mean or a deviation off it."""
         codes = [[FIRST_LEVEL + rank % len(levels.names) if levels.names else MISSING for levels in self.categories]]
         numbers = np.array([[0 if scale.part else (0, -1, 1)[rank] for scale in self.scales]], np.float32)
         words = [sparse.csr_array((1, len(bag.buckets)), dtype=np.float32) for bag in self.bags]
-        return replace(self, numbers=numbers, codes=np.array(codes, np.int32), folds=None, words=words)
+        cells = self.cells and self.cells.typical(rank)
+        return replace(self, numbers=numbers, codes=np.array(codes, np.int32), folds=None, words=words, cells=cells)
 
     def with_gaps(self, share: float, random: np.random.Generator) -> Self:
         """A date, a vector or a text goes missing as a whole."""
@@ -127,13 +133,22 @@ class Encoded:
             sparse.diags_array(~gone[:, places[bag.column]], dtype=np.float32) @ matrix
             for bag, matrix in zip(self.bags, self.words, strict=True)
         ]
-        return replace(self, numbers=numbers, codes=codes, words=words)
+        cells = self.cells and self.cells.with_gaps({name: gone[:, place] for name, place in places.items()})
+        return replace(self, numbers=numbers, codes=codes, words=words, cells=cells)
 
     def with_outliers(self, share: float, deviations: float, random: np.random.Generator) -> Self:
         wild = random.choice(np.array([-deviations, deviations], np.float32), self.numbers.shape)
         texts = {bag.column for bag in self.bags}
         shares = [0 if scale.column in texts else share for scale in self.scales]
-        return replace(self, numbers=np.where(random.random(self.numbers.shape) < shares, wild, self.numbers))
+        is_wild = random.random(self.numbers.shape) < shares
+        cells = self.cells and self.cells.with_numbers(
+            {
+                scale.column: np.where(is_wild[:, place], scale.original(wild[:, place]), np.nan)
+                for place, scale in enumerate(self.scales)
+                if not scale.part
+            }
+        )
+        return replace(self, numbers=np.where(is_wild, wild, self.numbers), cells=cells)
 
     def _filled(self, tamed: bool) -> np.ndarray:
         filled = np.where(np.isnan(self.numbers), np.float32(0), self.numbers)
@@ -150,7 +165,8 @@ def stack(pieces: list[Encoded]) -> Encoded:
     folds = None if pieces[0].folds is None else np.concatenate([np.asarray(piece.folds) for piece in pieces])
     numbers, codes = (np.vstack([getattr(piece, name) for piece in pieces]) for name in ("numbers", "codes"))
     words = [sparse.vstack(parts, format="csr") for parts in zip(*(piece.words for piece in pieces), strict=True)]
-    return replace(pieces[0], numbers=numbers, codes=codes, folds=folds, words=words)
+    cells = pieces[0].cells and stack_cells([piece.cells for piece in pieces if piece.cells])
+    return replace(pieces[0], numbers=numbers, codes=codes, folds=folds, words=words, cells=cells)
 
 
 def _effect_terms(levels: Levels) -> list[Term]:

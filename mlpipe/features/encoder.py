@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from mlpipe.features.bags import Bag, count_tokens, fit_bag
 from mlpipe.features.categories import Levels, fit_levels
+from mlpipe.features.cells import Cells
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.numbers import NumberScale, fit_block, fit_number, standardise
 from mlpipe.features.parts import split_into_parts
@@ -28,6 +30,8 @@ class Encoder:
     bags: list[Bag] = field(default_factory=list)
     far_dates_are_gaps: bool = False
     """False for a model that learned 9999-12-31 as a date."""
+    kept: dict[str, list[Any]] = field(default_factory=dict)
+    """The columns that also go along as they are, each with its typical values."""
 
     def encode(self, table: pa.Table, folds: np.ndarray | None = None) -> Encoded:
         """Training rows give their `folds`, so that no row's own target is in its category effects or text scores."""
@@ -42,7 +46,8 @@ class Encoder:
         for place, levels in enumerate(self.categories):
             codes[:, place] = levels.encode(parts.categories[levels.column, levels.part])
         numbers = self._standardised(blocks, len(table))
-        return Encoded(self.numbers, self.categories, numbers, codes, folds, self.bags, words)
+        cells = Cells.of(table, self.kept) if self.kept else None
+        return Encoded(self.numbers, self.categories, numbers, codes, folds, self.bags, words, cells)
 
     def _standardised(self, blocks: list[np.ndarray], rows: int) -> np.ndarray:
         numbers = np.empty((rows, len(self.numbers)), np.float32, order="F")

@@ -15,7 +15,7 @@ from mlpipe.io.arrays import one_array
 from mlpipe.io.cast import conform
 from mlpipe.io.cells import is_list
 from mlpipe.io.headers import match_headers
-from mlpipe.model.model import Model
+from mlpipe.model.model import Model, Observer
 from mlpipe.model.problems import check_columns, problems
 from mlpipe.stored import stored
 
@@ -41,7 +41,9 @@ class BasketModel(Model):
         keys, lists = zip(*keyed, strict=True)
         return replace(self, seen=self._by_basket(np.concatenate(keys), pa.concat_arrays(lists)))
 
-    def score(self, raw: pa.Table, explain: bool = False, reading: Reading | None = None) -> dict[str, pa.Array]:
+    def score(
+        self, raw: pa.Table, explain: bool = False, reading: Reading | None = None, observe: Observer | None = None
+    ) -> dict[str, pa.Array]:
         """Every row of a basket gets that basket's answer."""
         keys, lists, flags = self._read(raw, reading or self.input_reading)
         if keys is None:
@@ -51,7 +53,9 @@ class BasketModel(Model):
             best = by_basket[baskets.get_indexer(keys)]
         return self._columns(best, explain) | {"problems": flags}
 
-    def score_cast(self, table: pa.Table, explain: bool = False) -> dict[str, pa.Array]:
+    def score_cast(
+        self, table: pa.Table, explain: bool = False, observe: Observer | None = None
+    ) -> dict[str, pa.Array]:
         return self._columns(self.fitted.best_rules(self.encoder.encode(table)), explain)
 
     def _read(self, raw: pa.Table, reading: Reading) -> tuple[np.ndarray | None, pa.ListArray, pa.Array]:

@@ -1,7 +1,7 @@
 """The whole of a trained model: how to cast raw rows, encode them, score them and decide."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,9 @@ import pyarrow as pa
 from mlpipe import stored
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.contract.policy import GroupRule
+from mlpipe.data.derived import Derivation, cast_and_derive, with_cast_columns
 from mlpipe.data.groups import group_labels
-from mlpipe.errors import UPGRADE, DamagedModel, InputError
+from mlpipe.errors import UPGRADE, DamagedModel, InputError, UserCodeError
 from mlpipe.estimators import blend as _blend  # noqa: F401
 from mlpipe.estimators import catalogue as _algorithms  # noqa: F401  (makes their stored classes known)
 from mlpipe.estimators.base import Fitted
@@ -21,8 +22,9 @@ from mlpipe.estimators.knn import Neighbours
 from mlpipe.estimators.membership import Membership
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.encoder import Encoder
-from mlpipe.io.cast import conform
+from mlpipe.io.cast import Conformed
 from mlpipe.io.frames import table_from_frame
+from mlpipe.model.own_parts import score_columns, user_estimators
 from mlpipe.model.problems import check_columns, problems
 from mlpipe.model.reasons import neighbours, reasons
 from mlpipe.model.row_expectations import broken_expectations
@@ -33,6 +35,9 @@ from mlpipe.tasks.metrics import Outcome
 
 FORMAT = 1
 
+Observer = Callable[[pa.Table, Encoded, Outcome], None]
+"""Is shown each batch that is scored: its cast columns, their encoding, and the answers."""
+
 
 @stored.stored
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Model:
     name: str
     """The candidate's."""
     columns: dict[str, dict[str, Any]]
-    """The contract's entries for the columns that scoring needs."""
+    """The contract's entries for the columns of the files that scoring needs."""
     reading: dict[str, Any]
     encoder: Encoder
     fitted: Fitted
@@ -55,6 +60,7 @@ class Model:
     """What it learned from, for comparing it with a later model."""
     expectations: list[dict[str, Any]] = field(default_factory=list)
     """From `row_expectations`."""
+    derived: list[Derivation] = field(default_factory=list)
 
     @cached_property
     def input_columns(self) -> dict[str, Column]:
@@ -66,8 +72,28 @@ class Model:
 
     @property
     def holds_rows(self) -> bool:
-        """A blend never has k-NN among its members."""
-        return isinstance(self.fitted, Neighbours)
+        """A user's estimator may. A blend never has k-NN among its members."""
+        return isinstance(self.fitted, Neighbours) or bool(user_estimators(self.fitted))
+
+    @property
+    def holds_code(self) -> bool:
+        """Loading it or scoring with it runs Python code that the contract named."""
+        return any(each.code for each in self.derived) or any(each.holds_code for each in user_estimators(self.fitted))
+
+    @property
+    def user_parts(self) -> list[str]:
+        """Its estimators and score columns that are the user's, by name."""
+        return [*(each.reference for each in user_estimators(self.fitted)), *score_columns(self.fitted)]
+
+    @property
+    def imports(self) -> set[str]:
+        """The top-level packages that its derived features and the user's estimators need."""
+        needs = [each.code.imports if each.code else {"duckdb"} for each in self.derived]
+        return set[str]().union(*needs, *(each.imports for each in user_estimators(self.fitted)))
+
+    def cast(self, raw: pa.Table, reading: Reading | None = None) -> Conformed:
+        """Its input columns, and the derived ones."""
+        return cast_and_derive(raw, self.input_columns, self.derived, reading or self.input_reading)
 
     def columns_lacking(self, features: Mapping[str, Column]) -> list[str]:
         """The model's features that are not among these, in the same form."""
@@ -87,16 +113,25 @@ class Model:
             return group_labels(table.select([rule.column for rule in rules]).to_pandas(), rules)
         return self.membership.predict(x.for_trees()) if self.membership else None
 
-    def score(self, raw: pa.Table, explain: bool = False, reading: Reading | None = None) -> dict[str, pa.Array]:
+    def score(
+        self, raw: pa.Table, explain: bool = False, reading: Reading | None = None, observe: Observer | None = None
+    ) -> dict[str, pa.Array]:
         """The columns to add to raw rows. A row that breaks the contract is scored as well as can be, and flagged."""
         reading = reading or self.input_reading
-        conformed = conform(raw, self.input_columns, reading)
+        conformed, derived = self.cast(raw, reading), {each.name: each.column for each in self.derived}
         check_columns(self.input_columns, conformed)
-        flags = problems(self.input_columns, conformed, broken_expectations(self.expectations, raw, reading))
+        with_derived = with_cast_columns(raw, conformed.table, derived if self.expectations else ())
+        flags = problems(
+            self.input_columns, conformed, broken_expectations(self.expectations, with_derived, reading), derived
+        )
         if not len(raw):  # The libraries refuse to score no rows, but the columns and their types are still wanted.
             blank = pa.table({field.name: pa.nulls(1, field.type) for field in conformed.table.schema})
-            return {name: column[:0] for name, column in self.score_cast(blank, explain).items()} | {"problems": flags}
-        return self.score_cast(conformed.table, explain) | {"problems": flags}
+            model = replace(self, fitted=_Zeros(len(self.decision_rule.outputs))) if self.user_parts else self
+            return {name: column[:0] for name, column in model.score_cast(blank, explain).items()} | {"problems": flags}
+        try:
+            return self.score_cast(conformed.table, explain, observe) | {"problems": flags}
+        except UserCodeError as error:
+            raise InputError(f"these rows cannot be scored, as {error}") from None
 
     def predict(self, rows: Any, explain: bool = False) -> pd.DataFrame:
         """For anything that a DataFrame can be made from."""
@@ -111,13 +146,30 @@ class Model:
         margins = self.fitted.margins(x)
         return x, margins, self.decision_rule.outcome(margins, self.hints(table, x))
 
-    def score_cast(self, table: pa.Table, explain: bool = False) -> dict[str, pa.Array]:
+    def score_cast(
+        self, table: pa.Table, explain: bool = False, observe: Observer | None = None
+    ) -> dict[str, pa.Array]:
         x, margins, outcome = self.outcome(table)
+        if observe:
+            observe(table, x, outcome)
         answer = self.decision_rule.columns(outcome)
         if explain:
             answer["reasons"] = reasons(self.fitted, self.decision_rule, self.main_columns, table, x, margins, outcome)
             answer |= neighbours(self.fitted, self.decision_rule, x)
         return answer
+
+
+@dataclass(frozen=True)
+class _Zeros:
+    """Stands in for a user's estimator, which need not take a blank row."""
+
+    outputs: int
+
+    def margins(self, x: Encoded) -> np.ndarray:
+        return np.zeros((len(x), self.outputs))
+
+    def explain(self, x: Encoded, outputs: Sequence[str]) -> None:
+        return None
 
 
 def dump_model(model: Model) -> bytes:

@@ -26,14 +26,17 @@ def check_columns(columns: dict[str, Column], conformed: Conformed) -> None:
 
 
 def problems(
-    columns: dict[str, Column], conformed: Conformed, others: Iterable[tuple[str, np.ndarray]] = ()
+    columns: dict[str, Column],
+    conformed: Conformed,
+    others: Iterable[tuple[str, np.ndarray]] = (),
+    derived: dict[str, Column] | None = None,
 ) -> pa.Array:
     """For each row the rules that it breaks, or null. `others` are further rules, with the rows that break each."""
     rows = len(conformed.table)
     broken = [
         (rule, where)
-        for name, column in columns.items()
-        for rule, where in _broken(name, column, conformed)
+        for name, column in (columns | (derived or {})).items()
+        for rule, where in _broken(name, column, conformed, name not in columns)
         if where.any()
     ]
     broken += [(rule, where) for rule, where in others if where.any()]
@@ -48,10 +51,10 @@ def problems(
     return pa.array([text[2:] or None for text in texts], pa.string())
 
 
-def _broken(name: str, column: Column, conformed: Conformed) -> Iterator[tuple[str, np.ndarray]]:
+def _broken(name: str, column: Column, conformed: Conformed, is_derived: bool) -> Iterator[tuple[str, np.ndarray]]:
     values = one_array(conformed.table[name])
     unreadable = conformed.unreadable.get(name, np.array(False))
-    yield type_rule(name, column), unreadable
+    yield type_rule(name, column, is_derived), unreadable
     if name in conformed.absent:
         yield f"{name} is absent", np.ones(len(values), bool)
         return

@@ -18,6 +18,8 @@ from mlpipe.estimators.base import Estimator
 from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.encoder import fit_encoder
 from mlpipe.tasks.metrics import Metric, Outcome, Truth
+from mlpipe.tasks.own_metric import own_metric
+from mlpipe.tasks.own_models import own_algorithm
 
 if TYPE_CHECKING:  # It brings in Dask, which scoring does without.
     from mlpipe.data.rows import Rows
@@ -76,6 +78,11 @@ class Task(ABC):
     head_starts: ClassVar[dict[str, dict[str, float]]] = {}
     """By metric and algorithm: how much better another candidate must be, to be chosen over it."""
 
+    def __post_init__(self) -> None:
+        if code := self.contract.code.get(self.contract.metric or ""):
+            metric = own_metric(code, self.classes or self.fewest_classes)
+            object.__setattr__(self, "metrics", self.metrics | {code.reference: metric})
+
     @classmethod
     def variant(cls, contract: Contract) -> type["Task"]:
         return cls
@@ -124,14 +131,18 @@ class Task(ABC):
 
     @property
     def candidates(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.contract.algorithms or self.algorithms))
+        return tuple(dict.fromkeys(self.contract.algorithms or (*self.algorithms, *self.contract.models)))
 
     def estimator(self, algorithm: str) -> type[Estimator]:
-        return ALGORITHMS[algorithm]
+        return own_algorithm(self.contract, algorithm) if algorithm in self.contract.models else ALGORITHMS[algorithm]
+
+    def may_blend(self, algorithm: str) -> bool:
+        """A blend must not carry k-NN's rows out. Naming a model of one's own is consent for that."""
+        return algorithm in self.contract.models or not self.estimator(algorithm).holds_rows
 
     def may_ship(self, algorithm: str) -> bool:
-        """A model that holds rows leaves the private state only if the contract lists its algorithm."""
-        is_listed = algorithm in (self.contract.algorithms or ())
+        """A model that holds rows leaves the private state only if the contract names its algorithm."""
+        is_listed = algorithm in (self.contract.algorithms or self.contract.models)
         return is_listed or (
             algorithm in self.candidates and not (algorithm != BLEND and self.estimator(algorithm).holds_rows)
         )
@@ -217,8 +228,10 @@ class Supervised(Task):
 
 def refuse_keys(contract: Contract, *keys: str) -> None:
     """For a task that has no use for these keys of the contract, nor for those of a supervised one."""
-    for key in (*keys, "weight", "operating_point", "search"):
+    for key in (*keys, "weight", "operating_point", "search", "models"):
         if getattr(contract, key) != Contract.model_fields[key].default:
             raise ContractError((key,), f"{contract.task} has no use for this. Remove it.")
+    if contract.metric in contract.code:
+        raise ContractError(("metric",), "a metric of your own is for classification and regression. Remove it.")
     if contract.fairness.repair == "group_thresholds":
         raise ContractError(("fairness", "repair"), f"{contract.task} has no repair. Remove it.")

@@ -4,7 +4,7 @@ import io
 import warnings
 import zipfile
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from mlflow.entities import LoggedModel
     from mlflow.models import ModelSignature
 
+    from mlpipe.model.model import Model
+
 MODEL_FILE = "data/mlpipe/model.msgpack"
 _NEEDED_TO_SCORE = (
     *("mlflow", "numpy", "pandas", "pyarrow", "scipy", "lightgbm", "faiss-cpu"),
     *("pydantic", "msgpack", "fsspec", "ruamel.yaml"),
 )
-_NOT_NEEDED_TO_SCORE = {"api", "cli", "drafting", "flows", "report", "services", "tracking", "training"}
+_NOT_NEEDED_TO_SCORE = {"api", "cli", "drafting", "flows", "monitoring", "report", "services", "tracking", "training"}
 
 
 def log_model(
@@ -35,8 +37,16 @@ def log_model(
     import mlflow.pyfunc
     from mlflow.entities import LoggedModelOutput
 
+    from mlpipe.model.model import load_model
+    from mlpipe.model.own_parts import score_columns
+
     contract, run = project.contract, str(logged.source_run_id)
-    inputs = {name: column.type for name, column in contract.features.items()}
+    model = load_model(saved)
+    inputs = {
+        name: contract.all_columns[name].type
+        for name in contract.sources([*contract.features, *score_columns(model.fitted)])
+    }
+    requirements = [*_requirements(bool(contract.expectations)), *_requirements_of(model)]
     # MLflow warns that there is no input example, which would be a row.
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         data, folder = Path(scratch, "mlpipe"), Path(scratch, "model")
@@ -48,10 +58,10 @@ def log_model(
             loader_module="mlpipe_model",
             data_path=str(data),
             code_paths=[str(Path(__file__).with_name("mlpipe_model.py"))],
-            pip_requirements=_requirements(bool(contract.expectations)),
+            pip_requirements=list(dict.fromkeys(requirements)),
             signature=signature,
             mlflow_model=mlflow.models.Model(run_id=run, model_id=logged.model_id),
-            metadata={"algorithm": logged.tags["algorithm"], "inputs": inputs},
+            metadata={"algorithm": logged.tags["algorithm"], "inputs": inputs, "holds_code": model.holds_code},
         )
         client.log_model_artifacts(logged.model_id, str(folder))
     client.log_outputs(run, [LoggedModelOutput(logged.model_id, 0)])
@@ -86,6 +96,20 @@ def read_model(project: Project, location: str, called: str) -> bytes:
 @cache
 def _requirements(has_expectations: bool) -> list[str]:
     return [f"{name}=={version(name)}" for name in (*_NEEDED_TO_SCORE, *["great-expectations"] * has_expectations)]
+
+
+def _requirements_of(model: "Model") -> list[str]:
+    """What the user's code imports, as installed here. A local build, such as 2.13.0+cpu, is in no package index."""
+    from mlpipe import embeddings
+
+    imports = model.imports
+    if any(each.code and each.code.place == embeddings.__name__ for each in model.derived):
+        imports |= set(embeddings.PACKAGES)
+    names = {name for module in imports - {"mlpipe"} for name in _distributions().get(module, ())}
+    return [f"{name}=={version(name).partition('+')[0]}" for name in sorted(names)]
+
+
+_distributions = cache(packages_distributions)
 
 
 @cache

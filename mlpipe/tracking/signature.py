@@ -23,7 +23,7 @@ def signature_of(project: Project, saved: bytes) -> "ModelSignature":
     outputs = Schema([ColSpec(_type(column.type), name, name == "prediction") for name, column in answer.items()])
     if not project.registry_uri.startswith(_UNITY_CATALOG):
         return ModelSignature(outputs=outputs)
-    names = [name for name in project.contract.all_columns if name != project.contract.target]
+    names = [name for name in project.contract.file_columns if name != project.contract.target]
     return ModelSignature(Schema([ColSpec(AnyType(), name, required=False) for name in names]), outputs)
 
 

@@ -1,6 +1,6 @@
 """Loading and encoding rows on a worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from mlpipe.data.rows import Rows
 from mlpipe.errors import InputError
 from mlpipe.estimators.base import Batch
 from mlpipe.features.categories import FOLDS
+from mlpipe.features.cells import typical_values
 from mlpipe.features.encoder import Encoder
 from mlpipe.io.arrays import as_floats
 from mlpipe.tasks.base import Task
@@ -35,7 +36,7 @@ def rows_at_once(task: Task) -> int:
 def load_table(task: Task, rows: Rows) -> pa.Table:
     contract = task.contract
     roles = [name for role, name in contract.roles.items() if role not in ("id", "time")]
-    return task.prepare(rows.load([*contract.features, *contract.group_columns, *roles, CONTENT]))
+    return task.prepare(rows.load([*contract.features, *contract.scores, *contract.group_columns, *roles, CONTENT]))
 
 
 def load_held_out(task: Task, rows: Rows) -> pa.Table:
@@ -53,7 +54,10 @@ def learn_encoder(task: Task, table: pa.Table) -> Encoder:
     if task.contract.weight and len(set(task.target(table)[weighed][:100_000])) < min(2, max(1, task.classes)):
         raise InputError(f"{task.contract.weight!r} is 0 in all rows, or in all but one class's. Fix the weights.")
     types: dict[str, str] = {name: column.type for name, column in task.contract.features.items()}
-    return task.learn_encoder(table, types, _effect_folds(table))
+    encoder, models = task.learn_encoder(table, types, _effect_folds(table)), task.contract.models.values()
+    if kept := [*task.contract.scores, *(types if any(entry.estimator for entry in models) else ())]:
+        return replace(encoder, kept={name: typical_values(table[name]) for name in kept})
+    return encoder
 
 
 def encode(task: Task, table: pa.Table, encoder: Encoder, to_learn_from: bool) -> Batch:

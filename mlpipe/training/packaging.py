@@ -1,6 +1,6 @@
 """Put a candidate's pieces together into a model that scores raw rows."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
@@ -8,12 +8,14 @@ from distributed import Future
 
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset import Dataset
+from mlpipe.data.derived import derivations_of
 from mlpipe.estimators.membership import Membership
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.io.storage import digest
 from mlpipe.model.baskets import model_type
 from mlpipe.model.model import Model
+from mlpipe.model.own_parts import columns_kept_for, score_columns, stored_form
 from mlpipe.model.row_expectations import row_expectations
 from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.training.candidates import Candidate
@@ -43,6 +45,14 @@ def misfit(champion: Model, task: Task) -> str | None:
     """Why this model can no longer stand under the contract, if that is so."""
     contract, origin = task.contract, champion.origin
     gone = champion.columns_lacking(contract.features)
+    gone += [name for name in champion.encoder.kept if name not in (*contract.features, *contract.scores, *gone)]
+    used = dict.fromkeys(
+        [*champion.encoder.types, *champion.encoder.kept, *(r["column"] for r in champion.group_rules)]
+    )
+    then, now = (
+        {each.name: each.definition for each in some} for some in (champion.derived, derivations_of(contract, used))
+    )
+    gone += [name for name in used if then.get(name) != now.get(name) and name not in gone]
     repair = (
         "group_thresholds" if champion.group_rules else "plug_in" if champion.membership else contract.fairness.repair
     )
@@ -61,6 +71,11 @@ def misfit(champion: Model, task: Task) -> str | None:
         "it can predict beyond the target's bounds": not task.allows(champion.decision_rule),
     }
     return next((fault for fault, holds in faults.items() if holds), None)
+
+
+def about_model(model: Model) -> dict[str, Any]:
+    """For its line on the leaderboard."""
+    return {"holds_code": model.holds_code}
 
 
 def _terms(task: Task) -> str:
@@ -84,10 +99,15 @@ def _model(
     profile: dict[str, Any],
 ) -> Model:
     rules = _group_rules(contract) if by_group else []
-    inputs = {name: column.model_dump(exclude_defaults=True) for name, column in contract.features.items()}
-    for rule in rules:
-        column = contract.all_columns[rule["column"]].model_dump(exclude_defaults=True)
-        inputs[rule["column"]] = {"max_missing": 1.0} | column | {"required": True}
+    kept, grouped = columns_kept_for(fit.fitted), [rule["column"] for rule in rules]
+    scores, used = score_columns(fit.fitted), [*contract.features, *kept, *grouped]
+    inputs = {name: contract.all_columns[name].model_dump(exclude_defaults=True) for name in contract.sources(used)}
+    for column in contract.sources(grouped):
+        inputs[column] = {"max_missing": 1.0} | inputs[column] | {"required": True}
+    for column in inputs.keys() & scores:
+        inputs[column] |= {"required": True}
+    if contract.models:
+        encoder = replace(encoder, kept={name: encoder.kept[name] for name in kept})
     reading = contract.reading.model_dump(exclude_defaults=True)
     origin = origin | {"profile": profile}
     return model_type(encoder)(
@@ -95,11 +115,12 @@ def _model(
         inputs,
         reading,
         encoder,
-        fit.fitted,
+        stored_form(fit.fitted),
         decision_rule,
         membership,
         rules,
-        columns,
+        list(dict.fromkeys([*columns, *scores])),
         origin,
         expectations=row_expectations(contract),
+        derived=derivations_of(contract, used),
     )

@@ -16,6 +16,7 @@ from mlpipe.io.labels import label_key, label_spellings
 from mlpipe.io.read import column_names, read_file
 from mlpipe.tasks.base import BLEND, Task
 from mlpipe.tasks.catalogue import task_type
+from mlpipe.training.custom_checks import check_custom
 
 _BYTES_TO_PEEK_AT, _FILES_TO_PEEK_AT = 50_000_000, 50
 _EVALUATED_AS_CODE = {"row_condition", "condition_parser", "$PARAMETER"}
@@ -33,15 +34,16 @@ def preflight(project: Project, snapshot: Snapshot) -> None:
 def check_contract(contract: Contract) -> None:
     task = task_type(contract)
     task.check(contract)
+    check_custom(contract)
     if not contract.features:
         raise ContractError(("columns",), "no column is a feature. List the features here; `mlpipe init` drafts them.")
     _check_algorithms(contract, task)
     metrics = {("floors", name): name for name in contract.floors} | {("metric",): contract.metric}
     for where, name in metrics.items():
-        if name is not None and name not in task.metrics:
+        if name is not None and name not in task.metrics and not (name == contract.metric and name in contract.code):
             raise ContractError(where, f"{name!r} is not a metric of this task. {nearest(name, task.metrics)}")
     for name, floor in contract.floors.items():
-        low, high = task.metrics[name].bounds
+        low, high = task.metrics[name].bounds if name in task.metrics else (floor, floor)
         if not low <= floor <= high:
             raise ContractError(("floors", name), f"{name} runs from {low:g} to {high:g}. Write a value in that range.")
     for place, config in enumerate(contract.expectations):
@@ -54,14 +56,14 @@ def check_contract(contract: Contract) -> None:
 
 def _check_algorithms(contract: Contract, task: type[Task]) -> None:
     for place, name in enumerate(contract.algorithms or ()):
-        if name not in task.algorithms:
-            raise ContractError(
-                ("algorithms", place), f"{name!r} is not for {contract.task}. {nearest(name, task.algorithms)}"
-            )
+        if name not in (names := (*task.algorithms, *contract.models)):
+            raise ContractError(("algorithms", place), f"{name!r} is not for {contract.task}. {nearest(name, names)}")
     if contract.algorithms and set(contract.algorithms) == {BLEND}:
         raise ContractError(("algorithms",), "a blend needs others to blend. List them too.")
     fitted = [name for name in task.algorithms if name != BLEND]
     for name, params in contract.parameters.items():
+        if name in contract.models and contract.models[name].estimator:
+            continue
         if name not in fitted:
             raise ContractError(("parameters", name), f"no such algorithm for {contract.task}. {nearest(name, fitted)}")
         known = ALGORITHMS[name].parameter_names(task.fewest_classes)
@@ -95,11 +97,11 @@ def _check_expectation(contract: Contract, place: int, config: dict[str, Any]) -
 
 def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
     """A file that lacks a column is set aside later. A column that no file has is a slip in the contract."""
-    unseen, headers, errors = dict(contract.all_columns), {}, []
+    unseen, headers, errors = dict(contract.file_columns), {}, []
     for source in snapshot.sources:
         try:
             names = column_names(source.file, contract.reading)
-            matched = match_headers(names, contract.all_columns)
+            matched = match_headers(names, contract.file_columns)
         except FileError as error:
             errors.append(error)
             continue
@@ -110,6 +112,8 @@ def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
     if not headers:
         raise errors[0] if errors else InputError("every file is empty. Add data.")
     places: dict[str, Place] = {name: ("columns", name) for name in contract.columns}
+    places |= {name: ("derived", made, "from") for made, each in contract.derived.items() for name in each.inputs}
+    places |= {each.score: ("models", name) for name, each in contract.models.items() if each.score}
     places |= {name: ("fairness", "groups", place) for place, name in enumerate(contract.group_columns)}
     places |= {name: (role,) for role, name in contract.roles.items()}
     places |= {name: ("decision", role) for role, name in contract.logged.items()}

@@ -13,13 +13,15 @@ from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoder import fit_encoder
 from mlpipe.tasks.catalogue import task_type
+from mlpipe.training.custom_checks import check_estimators
 
 _ROWS = 300
 
 
 def check_parameters(contract: Contract) -> None:
+    check_estimators(contract)
     for name, params in contract.parameters.items():
-        if error := _error(contract, name, params):
+        if name in ALGORITHMS and (error := _error(contract, name, params)):
             # Some values are right only together, so they are tried alone just to name the one at fault.
             keys = [key for key, value in params.items() if _error(contract, name, {key: value}) == error]
             problem = f"{name} cannot be fitted with this: {shorten(error, 300).rstrip('.')}. Fix the value."
