@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
+from mlpipe.auditing.from_file.bands import with_bands
 from mlpipe.auditing.from_file.labels import settle_classes
 from mlpipe.auditing.from_file.question import Question
 from mlpipe.auditing.from_file.rows import RowCounter
@@ -20,6 +21,7 @@ from mlpipe.contract.columns import Reading
 from mlpipe.contract.policy import GroupRule, Policy
 from mlpipe.errors import InputError, listed, nearest
 from mlpipe.io.cast import category_text
+from mlpipe.io.files import without_secrets
 from mlpipe.io.headers import folded
 from mlpipe.settings import Scalar
 
@@ -71,6 +73,9 @@ def audit(
         task, str(label), positive, _several(negative), prediction, _several(predicted_positive), score, threshold, id
     )
     result = _audit(AuditInput(frame, question.columns(policy), reading), question, policy, slices, _several(ignore))
+    data = None if isinstance(frame, pd.DataFrame) else without_secrets(os.fspath(frame))
+    asked = {key: getattr(question, key) for key in ("label", "prediction", "score")}
+    result.extras["source"] = {"data": data, **asked, "threshold": None if threshold is None else float(threshold)}
     if report is not None:
         from mlpipe.report.audit import write_audit_report
 
@@ -82,6 +87,7 @@ def _audit(source: AuditInput, question: Question, policy: Policy, slices: bool,
     group_columns = [rule.column for rule in policy.groups]
     searched = _without(source.other_columns, ignore)
     survey = take_survey(source, group_columns)
+    policy = with_bands(policy, survey, source)
     classes = None if question.task == "regression" else settle_classes(question, survey)
     sample = Sample([*searched, *group_columns], survey.rows, source.reading) if slices and searched else None
     counter = RowCounter(question, policy, survey, classes)

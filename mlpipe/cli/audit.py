@@ -82,7 +82,7 @@ def _groups(arguments: Namespace) -> list[dict[str, Any]]:
         column, _, cuts = text.rpartition("=")
         if not column:
             raise InputError(f"--cuts {text} names no column. Write it like --cuts age=18,65.")
-        rules.setdefault(column, {"column": column})["cuts"] = cuts.split(",")
+        rules.setdefault(column, {"column": column})["cuts"] = cuts.split(",") if cuts else []
     for text in arguments.reference:
         # Both the column's name and the value may hold "=".
         named = max((column for column in rules if text.startswith(f"{column}=")), key=len, default=None)

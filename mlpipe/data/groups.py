@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
 
@@ -9,12 +11,16 @@ import numpy as np
 import pandas as pd
 
 from mlpipe.contract.policy import GroupRule, Policy
+from mlpipe.data.names import words_of
 from mlpipe.errors import InputError
 from mlpipe.limits import MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
 
 Where = dict[str, str | None]
 """A group: one label by column, None for the missing value. An intersection has two columns."""
 
+MOST_NUMBERED_GROUPS = 12
+"""A column of more numbers than this is cut into bands."""
+_AGE_CUTS = (18, 40, 65)
 _ADVICE = "Audit a column of a few categories, or cut a number into bands with `cuts`."
 
 
@@ -45,7 +51,19 @@ def group_label(value: object) -> str | None:
         return str(value).lower()
     if isinstance(value, float | np.floating | Decimal) and float(value).is_integer():
         return str(int(value))
-    return str(value)
+    return _one_spelling(value) if isinstance(value, str) else str(value)
+
+
+def _one_spelling(text: str) -> str:
+    """A number or a time as text is the group that it is when stored as one."""
+    if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+|,\d\d?)", text):
+        return text.replace(",", ".").rstrip("0").rstrip(".")
+    with suppress(ValueError, OverflowError):
+        if re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:", text):
+            moment = datetime.fromisoformat(text)
+            moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            return str(moment).removesuffix(" 00:00:00")
+    return re.sub(r"^(\d\d:\d\d:\d\d)\.0+$", r"\1", text)
 
 
 def group_name(where: Mapping[str, str | None]) -> str:
@@ -80,6 +98,17 @@ def refuse_id_like(column: str, values: int, rows: int) -> None:
             f"{column!r} cannot be a group: with {values:,} different values in {rows:,} rows, "
             f"it looks like an id, a measurement or free text. {_ADVICE}"
         )
+
+
+def cuts_for(name: str, values: np.ndarray) -> list[float]:
+    low, high = np.quantile(values, [0.03, 0.97])
+    usual = [cut for cut in _AGE_CUTS if low < cut <= high] if "age" in words_of(name) and high < 120 else []
+    if usual:
+        return list(map(float, usual))
+    quartiles = np.quantile(values, [0.25, 0.5, 0.75], method="higher")
+    digits = 1 - int(np.floor(np.log10(quartiles[2] - quartiles[0] or np.ptp(values))))
+    cuts = {float(cut) for cut in np.round(quartiles, digits) if values.min() < cut <= values.max()}
+    return sorted(cuts) or [float(values[values > values.min()].min())]
 
 
 def _refuse_many(column: str, values: int) -> None:

@@ -10,7 +10,7 @@ from mlpipe.drafting import rules
 from mlpipe.drafting.drafted import Drafted
 from mlpipe.drafting.infer import infer_type
 from mlpipe.drafting.leaks import find_leak
-from mlpipe.drafting.roles import draft_group, draft_time, is_likely_group, why_useless
+from mlpipe.drafting.roles import draft_group, draft_names, draft_time, is_likely_group, why_useless
 from mlpipe.drafting.sample import Sample, first_rows, take_sample, whole_columns
 from mlpipe.drafting.target import FEWEST_ROWS, TASKS, draft_amount, draft_classes, infer_task, labelled_rows
 from mlpipe.drafting.task_sections import Section
@@ -197,7 +197,7 @@ def _draft_roles(draft: Draft, request: Request) -> None:
     if request.id is not None:
         draft.settings["id"] = request.id
         if column := draft.columns.get(request.id):
-            column.retype(type="category")
+            draft_names(column)
             column.remarks = ["the id: its rows stay on one side of every split"]
             rules.require(column)
     if request.time is not None:

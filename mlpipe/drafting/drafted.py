@@ -1,6 +1,5 @@
 """One column of a contract that is being drafted, with the sample of it."""
 
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Column, Reading
+from mlpipe.data.names import is_named_as_code, words_of
 from mlpipe.io.cast import Conformed, conform
 from mlpipe.io.cells import as_text, plain
 
 MOST_UNREADABLE = 0.02
-_CODE_WORDS = {"id", "key", "code", "cd", "zip", "zipcode", "postcode", "postal", "fips", "sku", "uuid", "mrn", "icd"}
 
 
 @dataclass
@@ -32,12 +31,11 @@ class Drafted:
 
     @property
     def words(self) -> list[str]:
-        """The words of the name: patientID and patient_id both end in id."""
-        return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
+        return words_of(self.name)
 
     @property
     def is_named_as_code(self) -> bool:
-        return bool(_CODE_WORDS.intersection(self.words[-1:]))
+        return is_named_as_code(self.name)
 
     @cached_property
     def cells(self) -> pa.Array:

@@ -1,5 +1,8 @@
 """Infer a column's type from a sample of it."""
 
+import re
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -11,12 +14,30 @@ from mlpipe.drafting.drafted import MOST_UNREADABLE, Drafted, share
 from mlpipe.drafting.numbers import find_unit, shapes, try_number, why_a_code
 from mlpipe.errors import listed
 from mlpipe.io.cast import conform
-from mlpipe.io.cells import BLANKS, DATE_ORDER, EXPORTED_BLANKS, is_bytes, is_list, is_number, is_text, plain
+from mlpipe.io.cells import (
+    BLANKS,
+    DATE_ORDER,
+    EXPORTED_BLANKS,
+    as_text,
+    is_bytes,
+    is_list,
+    is_na_a_place,
+    is_number,
+    is_text,
+    plain,
+)
 from mlpipe.io.dates import DAY_FIRST, MONTH_FIRST
 from mlpipe.limits import MAX_VECTOR_SIZE
 
 _TRIAL_ROWS = 500
 _MOST_WORDS = 12
+_PACKED_DAY = r"^((1[89]|20)\d\d|9999)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
+# What SAS, Oracle, Stata and spreadsheets write, and only a `format` can read.
+_FORMATS = (
+    *(day + clock for day in ("%d%b%y", "%d%b%Y") for clock in ("", ":%H:%M", ":%H:%M:%S", ":%H:%M:%S.%f")),
+    *(f"%d-%b-{year} {clock}" for year in ("%y", "%Y") for clock in ("%I.%M.%S.%f %p", "%I.%M.%S %p", "%H.%M.%S.%f")),
+    *("%b-%y", "%b%y", "%m/%Y", "%m-%Y", "%Y/%m", "%Ym%m"),
+)
 # The first and last days of databases and spreadsheets, and their users' favourites.
 _STAND_INS = r"^(0|1[0-7]|2[1-9]|[3-9])|^(1800-01-01|1899-12-3[01]|190[014]-01-01|1970-01-01|2099-..-..|2079-06-06)"
 
@@ -31,9 +52,11 @@ def infer_type(column: Drafted) -> bool:
         column.retype(type="boolean")
     elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         column.retype(type="datetime")
+    elif _try_packed_days(column, cells):
+        pass
     elif is_number(kind) or pa.types.is_duration(kind):
         column.retype(type="number")
-        _refine_number(column, stored_whole=pa.types.is_integer(kind))
+        _refine_number(column, stored_whole=pa.types.is_integer(kind) or getattr(kind, "scale", 1) == 0)
     elif is_text(kind) or is_bytes(kind):
         _text_type(column)
     else:
@@ -86,7 +109,7 @@ def _allow_exported_blanks(column: Drafted) -> None:
     """So that a category is the same in a text file as in Parquet. Beside EU or DE, NA is a place."""
     values = column.present.unique()
     marks = values.filter(pc.is_in(pc.utf8_lower(values), pa.array(EXPORTED_BLANKS))).to_pylist()
-    if marks and (share(values, r"^[A-Z]{2,5}$") > 0.9 and len(values) > 2):
+    if "NA" in marks and is_na_a_place(values.to_pylist()):
         marks = [mark for mark in marks if mark != "NA"]
     _mark_missing(column, sorted(mark for mark in marks if mark != "Na"))
 
@@ -151,13 +174,41 @@ def _try_number(column: Drafted, texts: pa.Array) -> bool:
     return True
 
 
+def _try_packed_days(column: Drafted, cells: pa.Array) -> bool:
+    """20240205, as text or as a number, with zeros for no date."""
+    if column.is_named_as_code or not (is_number(cells.type) or is_text(cells.type)):
+        return False
+    texts = as_text(cells).drop_null().unique()
+    texts = texts.filter(pc.invert(pc.is_in(pc.utf8_lower(texts), pa.array(BLANKS))))
+    marks = texts.filter(pc.match_substring_regex(texts, r"^(0+|9{8})$")).to_pylist()
+    if len(texts) < len(marks) + 2 or share(texts, _PACKED_DAY) < (1 - MOST_UNREADABLE) * (1 - len(marks) / len(texts)):
+        return False
+    column.retype(type="datetime")
+    _mark_missing(column, marks, "no date")
+    return True
+
+
+def _exporters_format(column: Drafted, texts: pa.Array) -> str | None:
+    trial = [text for text in texts.unique()[:50].to_pylist() if re.search(r"\d", text)]
+    for spelling in () if column.reading.date_format or column.is_named_as_code else _FORMATS:
+        fitting = 0
+        for text in trial:
+            with suppress(ValueError):
+                fitting += 1900 <= datetime.strptime(re.sub(r"(?<=\.\d{6})\d+", "", text), spelling).year < 2100
+        if fitting > 0.8 * len(trial):
+            return spelling
+    return None
+
+
 def _try_datetime(column: Drafted, texts: pa.Array) -> bool:
-    if not _may_be(column, texts, {"type": "datetime"}):
+    spelling = _exporters_format(column, texts)
+    if not spelling and not _may_be(column, texts, {"type": "datetime"}):
         return False
     # Today's file shows the order of day and month; tomorrow's may not, so it is written down.
     order = (column.raw.field(0).metadata or {}).get(DATE_ORDER, b"").decode()
     is_shown = order in (DAY_FIRST, MONTH_FIRST) and not column.reading.date_format
-    settings = {"type": "datetime", **({"format": order} if is_shown else {})}
+    spelling = order if is_shown else spelling
+    settings = {"type": "datetime", **({"format": spelling} if spelling else {})}
     odd = column.odd_cells(settings)
     words = sorted({cell for cell in odd if not any(map(str.isdigit, cell))})
     is_varied = len(texts.unique()) - len(set(odd)) > _MOST_WORDS

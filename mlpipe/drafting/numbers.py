@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mlpipe.data.names import numbers_are_names
 from mlpipe.drafting.drafted import MOST_UNREADABLE, Drafted, share
 from mlpipe.errors import listed
 from mlpipe.io.cells import BLANKS
@@ -24,7 +25,11 @@ _MANY_VALUES, _MOST_WORDS = 20, 12
 
 
 def why_a_code(column: Drafted, texts: pa.Array) -> str | None:
+    # Fixed-width exports pad ages and blood pressures too: many values of few digits.
+    is_padded = len(texts.unique()) > _MOST_WORDS and share(texts, r"^0\d{3}") == 0
     if share(texts, r"^(0\d+|\d{16,})$") > 0 and share(texts, r"\d[.,]\d") == 0:
+        if is_padded and share(texts, r"^\d{16}") == 0 and not numbers_are_names(column.name):
+            return None
         return "leading zeros or many digits make it a code, not an amount"
     dotted = [text for text in texts.unique()[:5000].to_pylist() if re.fullmatch(r"\d+\.\d+", text)]
     if not dotted:

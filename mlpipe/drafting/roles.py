@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from mlpipe.drafting.drafted import Drafted
+from mlpipe.data.groups import MOST_NUMBERED_GROUPS, cuts_for
+from mlpipe.data.names import numbers_are_names
+from mlpipe.drafting.drafted import Drafted, share
 from mlpipe.errors import InputError
-from mlpipe.io.cells import BLANKS
+from mlpipe.io.cells import BLANKS, USUAL_MARKS, is_bytes, is_na_a_place
 from mlpipe.io.headers import folded
 from mlpipe.limits import MAX_GROUP_VALUES
 
-_MOST_NUMBERED_GROUPS = 12
 _MOST_DATED_GROUPS = 60
-_AGE_CUTS = (18, 40, 65)
 _AGE_NAMES = (["age"], ["age", "years"], ["patient", "age"], ["customer", "age"], ["applicant", "age"])
 _GROUP_WORDS = {
     *("age", "citizenship", "disability", "disabled", "ethnic", "ethnicity", "gender", "language", "marital"),
@@ -24,32 +24,44 @@ _GROUP_WORDS = {
 
 def draft_group(column: Drafted) -> str | dict[str, Any]:
     """The column's entry under `groups`."""
+    is_many = column.type == "category" and column.distinct > MOST_NUMBERED_GROUPS
+    if is_many and not numbers_are_names(column.name) and share(column.present, r"^\d{1,4}$") == 1:
+        column.retype(**column.settings | {"type": "integer"})
+        column.remarks.clear()
     is_number = column.type in ("number", "integer")
     if not column.distinct:
         raise InputError(f"the group column {column.name!r} is empty. Fill it, or name another.")
-    if is_number and column.distinct > _MOST_NUMBERED_GROUPS and not _counts_rows(column, len(column.cells)):
+    if is_number and column.distinct > MOST_NUMBERED_GROUPS and not _counts_rows(column, len(column.cells)):
         column.remarks.append("a group, audited in bands; not a feature unless you add feature: true")
-        return {"column": column.name, "cuts": _cuts(column)}
+        return {"column": column.name, "cuts": cuts_for(column.name, column.present.to_numpy())}
     if column.type == "datetime" and column.distinct <= _MOST_DATED_GROUPS:
         column.retype(type="category")
     kind = {"text": "free text", "datetime": "dates", "vector": "lists", "items": "lists"}.get(column.type)
-    if kind or column.distinct > min(MAX_GROUP_VALUES, max(_MOST_NUMBERED_GROUPS, len(column.present) / 2)):
+    if kind or column.distinct > min(MAX_GROUP_VALUES, max(MOST_NUMBERED_GROUPS, len(column.present) / 2)):
         content = kind or f"{column.distinct:,} different values, like an id or free text"
         raise InputError(
             f"{column.name!r} cannot be a group: it holds {content}. "
             "A group needs many rows for each value. Name a category such as sex or site, or a number such as age."
         )
     if is_number:
-        blanks = [cell for cell in column.conformed({"type": "category"}).table[0].unique().to_pylist() if cell]
-        markers = [*column.settings.get("missing_values", ()), *(cell for cell in blanks if cell.lower() in BLANKS)]
-        column.retype(type="category", **({"missing_values": markers} if markers else {}))
         column.remarks.clear()
+    if is_number or column.type == "category":
+        draft_names(column)
     column.remarks.append("a group; not a feature unless you add feature: true")
     if column.type == "category" and len(set(map(folded, column.present.unique().to_pylist()))) < column.distinct:
         commonest_last = [text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())]
         column.settings["values"] = sorted({folded(text): text for text in commonest_last}.values())
         column.remarks.append("`values` merges spellings that differ only in letter case; add any that are to come")
     return column.name
+
+
+def draft_names(column: Drafted) -> None:
+    """An id or a group: a category, missing under each mark that this or a later file's exporter may write."""
+    seen = [cell for cell in column.conformed({"type": "category"}).table[0].unique().to_pylist() if cell]
+    usual = [mark for mark in USUAL_MARKS if mark != "NA" or not is_na_a_place(seen)]
+    blanks = [cell for cell in seen if cell.lower() in BLANKS and column.type != "category"]
+    markers = dict.fromkeys([*usual, *column.settings.get("missing_values", ()), *blanks])
+    column.retype(type="category", missing_values=list(markers))
 
 
 def is_likely_group(column: Drafted) -> bool:
@@ -73,6 +85,8 @@ def why_useless(column: Drafted, all_rows: int) -> str | None:
         return "empty in the rows seen"
     if column.distinct == 1 and not column.cells.null_count:
         return "constant in the rows seen"
+    if is_bytes(column.raw.field(0).type) and share(column.present.cast("string"), r"[\x00-\x08]|\\x[89a-f]") > 0.5:
+        return "raw bytes, such as an INTERVAL or a 128-bit integer: export it as a number or as text"
     if _counts_rows(column, all_rows):
         return "a row id: it counts the rows"
     if column.type != "category" or column.distinct < 20:
@@ -101,15 +115,3 @@ def _counts_rows(column: Drafted, all_rows: int) -> bool:
     return bool(
         (values == np.floor(values)).all() and (chance_repeats > 9 or (rising and np.ptp(values) < 2 * all_rows))
     )
-
-
-def _cuts(column: Drafted) -> list[float]:
-    values = column.present.to_numpy()
-    low, high = np.quantile(values, [0.03, 0.97])
-    usual = [cut for cut in _AGE_CUTS if low < cut <= high] if "age" in column.words and high < 120 else []
-    if usual:
-        return list(map(float, usual))
-    quartiles = np.quantile(values, [0.25, 0.5, 0.75], method="higher")
-    digits = 1 - int(np.floor(np.log10(quartiles[2] - quartiles[0] or np.ptp(values))))
-    cuts = {float(cut) for cut in np.round(quartiles, digits) if values.min() < cut <= values.max()}
-    return sorted(cuts) or [float(values[values > values.min()].min())]

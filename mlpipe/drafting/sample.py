@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Reading
 from mlpipe.errors import FileError, InputError
-from mlpipe.io.cells import plain
+from mlpipe.io.cells import is_text, plain
 from mlpipe.io.files import DataFile
 from mlpipe.io.headers import folded
 from mlpipe.io.layout import Layout
@@ -24,6 +25,7 @@ Item = TypeVar("Item")
 
 _KEPT_ROWS, _KEPT_CELLS = 50_000, 2_000_000
 _READ_CELLS = 30_000_000
+_MOST_FORMS = 50
 _FIRST_ROWS = 500_000
 _MOST_FILES, _FEWEST_PIECES = 200, 6
 
@@ -136,10 +138,22 @@ def _read_start(
         rows += table.num_rows
         columns = [plain(column) for column in table.columns]
         table = pa.Table.from_arrays(columns, schema=_retyped(table.schema, columns))
-        tables.append(table if share == 1 else table.filter(random.random(table.num_rows) < share))
+        tables.append(table if share == 1 else table.filter((random.random(len(table)) < share) | _odd_rows(columns)))
         if rows >= most_rows:
             break
     return tables, rows
+
+
+def _odd_rows(columns: list[pa.Array]) -> np.ndarray:
+    """The first row with each word or unit that a column has beside its digits, which chance might leave out."""
+    odd = np.zeros(len(columns[0]) if columns else 0, bool)
+    for column in columns:
+        if is_text(column.type) or pa.types.is_floating(column.type):
+            forms = pc.utf8_trim(column, "0123456789-:/ ") if is_text(column.type) else pc.is_inf(column.cast("double"))
+            coded = forms.dictionary_encode(null_encoding="encode")
+            if len(coded.dictionary) <= _MOST_FORMS:
+                odd[np.unique(coded.indices.to_numpy(), return_index=True)[1]] = True
+    return odd
 
 
 def _retyped(schema: pa.Schema, columns: list[pa.Array]) -> pa.Schema:
@@ -149,6 +163,10 @@ def _retyped(schema: pa.Schema, columns: list[pa.Array]) -> pa.Schema:
 def _joined(tables: list[pa.Table]) -> pa.Table:
     """One table, which keeps what the files showed about their spelling where they do not disagree."""
     schema = merged_schema(table.schema for table in tables)
+    for place, merged in enumerate(schema):
+        stored = (table[merged.name] for table in tables if merged.name in table.column_names)
+        if pa.types.is_floating(merged.type) and any(map(_has_long_integers, stored)):
+            schema = schema.set(place, merged.with_type(pa.string()))
     habits: dict[str, dict[bytes, set[bytes]]] = {name: {} for name in schema.names}
     for field in (field for table in tables for field in table.schema if field.name in habits):
         for key, habit in (field.metadata or {}).items():
@@ -157,6 +175,10 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
         field.with_metadata({key: _agreed(habit) for key, habit in habits[field.name].items()}) for field in schema
     ]
     return pa.concat_tables(align(table, pa.schema(fields)) for table in tables).combine_chunks()
+
+
+def _has_long_integers(cells: pa.ChunkedArray) -> bool:
+    return pa.types.is_integer(cells.type) and (pc.max(pc.abs(cells)).as_py() or 0) > 2**53
 
 
 def _agreed(habits: set[bytes]) -> bytes:

@@ -21,7 +21,7 @@ from mlpipe.drafting.task_sections import (
 )
 from mlpipe.errors import InputError, listed, nearest
 from mlpipe.io.cast import conform
-from mlpipe.io.cells import BLANKS, plain
+from mlpipe.io.cells import BLANKS, is_na_a_place, plain
 from mlpipe.io.labels import label_key, label_spellings
 from mlpipe.limits import MAX_CLASSES
 from mlpipe.settings import Scalar
@@ -160,8 +160,7 @@ def _set_blanks_aside(target: Drafted, counts: Counter[str], spellings: dict[str
     if not blanks:
         return
     markers = [str(spellings[key]) for key in blanks]
-    are_codes = all(re.fullmatch(r"[A-Z]{2,5}", str(spellings[key])) for key in others)
-    if blanks != ["na"] or not are_codes or all(_YES_LIKE.fullmatch(key) or _NO_LIKE.fullmatch(key) for key in others):
+    if blanks != ["na"] or not is_na_a_place(str(spellings[key]) for key in others):
         target.retype(type="label", missing_values=markers)
         target.remarks.append(f"{listed(markers)} taken to mean no label")
         for key in blanks:

@@ -1,6 +1,7 @@
 """What the casts of all types share."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
@@ -24,6 +25,8 @@ EXPORTED_BLANKS = frozenset(
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "#n/d", "#wert!", "#valeur!"}
 )
 """In lower case, what programs write for no value in a column of any type."""
+USUAL_MARKS = ("NA", "N/A", "NULL", "null", "NaN", "nan", "\\N", ".", "#N/A")
+"""The commonest of those, as they are written. An id or a group is missing in one format if it is in another."""
 BLANKS = frozenset(
     EXPORTED_BLANKS
     | {"", "-nan", "nat", "none", "nil", "n.a.", "?", "-", "--", "---", "..", "...", "\u2013", "\u2014"}
@@ -33,6 +36,8 @@ BLANKS = frozenset(
 
 DECIMAL, DATE_ORDER, FIRM = b"mlpipe.decimal", b"mlpipe.date_order", b"mlpipe.firm"
 """Keys of a field's metadata: how its file writes it, and whether so many cells show it that it beats a setting."""
+MAY_BE_PERCENT = b"mlpipe.may_be_percent"
+"""Set for a workbook's column of small numbers, which it may show as percentages."""
 PERIOD = b"mlpipe.period"
 """The frequency of the pandas periods that a field's dates stand for."""
 
@@ -57,6 +62,11 @@ class CastSettings:
 
     def is_blank(self, text: str) -> bool:
         return text.lower() in BLANKS or text in self.markers
+
+
+def is_na_a_place(values: Iterable[str]) -> bool:
+    """Beside EU or DE, NA is North America or Namibia."""
+    return any(re.fullmatch(r"(?!N[AO])[A-Z]{2}|APAC|EMEA|LATAM", value) for value in values)
 
 
 def is_text(kind: pa.DataType) -> bool:

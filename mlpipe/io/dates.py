@@ -21,6 +21,7 @@ _EARLIEST, _LATEST = (int(np.datetime64(moment, "us").astype(np.int64)) for mome
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T,]+(.+))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?:[ T,]+(.+))?")
 _CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([AP]M)?\s*(?:UTC|GMT|Z|([+-]\d\d(?::?\d\d)?))?", re.I)
+_NAMED_OFFSET = re.compile(r" ?(?:GMT|UTC)([+-])(\d\d?):?(\d\d)?( \(.*\))?$")
 _MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
 _NO_DATE = re.compile(r"(?i)(0000[-/.]?00[-/.]?00|00[-/.]00[-/.]0000)([ T][0:.]+)?|[+-]?infinity")
 _MONTH_OR_QUARTER = re.compile(r"((?:19|20)\d\d)(?:-(0[1-9]|1[0-2])|-?Q([1-4]))")
@@ -70,9 +71,11 @@ def _parse(text: str, source: CastSettings) -> Any:
         return None
     try:
         moment = _moment(text, source)
-        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
     except (ValueError, OverflowError):
         return UNREADABLE
+    with suppress(OverflowError, ValueError):  # The last moment of 9999 has no later one to move to.
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    return moment.replace(tzinfo=None)
 
 
 def _moment(text: str, source: CastSettings) -> datetime:
@@ -82,7 +85,9 @@ def _moment(text: str, source: CastSettings) -> datetime:
         given = given if given[:2] == source.habit(DATE_ORDER)[:2] else None
     if given:
         with suppress(ValueError):
-            return datetime.strptime(text, given)
+            return datetime.strptime(re.sub(r"(?<=\.\d{6})\d+", "", text), given)
+    # dateutil would read GMT+2 as POSIX does, two hours behind.
+    text = _NAMED_OFFSET.sub(lambda zone: f"{zone[1]}{zone[2]:0>2}:{zone[3] or '00'}", text)
     if match := _YEAR_LAST.fullmatch(text):
         return _year_last(match, given, source)
     with suppress(ValueError):
@@ -98,7 +103,12 @@ def _moment(text: str, source: CastSettings) -> datetime:
 def _year_last(match: re.Match[str], given: str | None, source: CastSettings) -> datetime:
     first, second, year = int(match[1]), int(match[3]), int(match[4])
     if len(match[4]) == 2:
-        if not (given and given.endswith("%y")):
+        if given and "%Y" in given:
+            raise FileError(
+                f"column {source.field.name!r} has years of two digits, and its format {given} has four. Save the "
+                f'file with whole years or, if all are from 1969 to 2068, set the format "{given.replace("%Y", "%y")}".'
+            )
+        if not (given and re.match(r"%[dm]\W%[dm]\W%y", given)):
             raise _ambiguous(source, "03/04/24, with two digits for the year", "%d/%m/%y", "%m/%d/%y")
         year = datetime.strptime(match[4], "%y").year
     if given and (order := re.match(r"%([dm])\W%[dm]", given)):

@@ -78,6 +78,7 @@ def read_layout(file: DataFile, reading: Reading) -> Layout:
 def read_block(text: IO[str], dialect: Dialect, characters: int) -> str:
     """About so many characters, and on to the end of a row: the end of a line outside quotes."""
     lines = [text.read(characters) + _line(text)]
+    dialect = dialect.within(lines[0])
     is_open, size = _ends_in_quotes(lines[0], dialect), 0
     while is_open:
         lines.append(_line(text))
@@ -107,7 +108,7 @@ def _ends_in_quotes(block: str, dialect: Dialect) -> bool:
 
 def split_block(block: str, layout: Layout) -> pa.Table:
     """Every row but blank lines, with at least `layout.width` cells. An empty or absent cell is null."""
-    dialect, names = layout.dialect, [str(place) for place in range(layout.width)]
+    dialect, names = layout.dialect.within(block), [str(place) for place in range(layout.width)]
     uneven: dict[int, str] = {}
 
     def keep(row: Any) -> str:
@@ -138,7 +139,25 @@ def split_block(block: str, layout: Layout) -> pa.Table:
         others = table_of(dialect.split("\n".join(written.values())), layout.width)
         table = pa.concat_tables([table, others], promote_options="default")
         table = table.take(np.argsort(np.append(even, list(written))))
+    if '"' in block and block.count("\n") >= len(table):
+        _refuse_swallowed_rows(table, dialect.delimiter, layout.width - 1)
     return _as_before_defusing(table) if "'" in block and re.search(r"'[=+\-@\s]", block) else table
+
+
+def _refuse_swallowed_rows(table: pa.Table, delimiter: str, per_row: int) -> None:
+    """In a file without quoting, two stray quotes make one cell of all the rows between them."""
+    if per_row < (1 if delimiter == "\t" else 3):
+        return
+    for column in table.columns:
+        cells = column.filter(pc.match_substring(column, "\n"))
+        for cell in cells.filter(pc.greater_equal(pc.count_substring(cells, delimiter), per_row)).to_pylist():
+            inner = [line.count(delimiter) for line in cell.split("\n")[1:-1] if line]
+            # Prose has commas and line breaks, so it takes more lines to tell.
+            if set(inner) <= {per_row} and (delimiter == "\t" or len(inner) >= 5):
+                raise FileError(
+                    "a cell starts with a quote that only a later row closes, so the rows between would be lost. "
+                    "Export the file with quoting, or as Parquet."
+                )
 
 
 def table_of(rows: Rows, width: int) -> pa.Table:

@@ -98,8 +98,13 @@ def find_files(location: str) -> Listing:
             if reason := _why_skipped(fs, name, info):
                 if not any(map(_BOOKKEEPING.fullmatch, name.split("/"))):
                     skipped[name] = reason
+            elif info["type"] == "delta":
+                from mlpipe.io.delta import foreign_files
+
+                files.append(_delta_table(url, name))
+                skipped |= {f"{name}/{other}": "it is not in the Delta table's log" for other in foreign_files(url)}
             else:
-                files.append(_delta_table(url, name) if info["type"] == "delta" else _describe(url, name, info))
+                files.append(_describe(url, name, info))
     return Listing(sorted(files, key=lambda file: file.name), dict(sorted(skipped.items())))
 
 

@@ -43,7 +43,7 @@ def _may_be_number(field: pa.Field) -> bool:
 def _usual_mark(marks: set[str], delimiter: str) -> str:
     """What the other columns suggest for a column that shows nothing itself."""
     if "." in marks:
-        return "" if "," in marks or delimiter == ";" else "."
+        return DOUBT if "," in marks else "" if delimiter == ";" else "."
     if "," in marks:
         return DOUBT if delimiter == "," else ","
     return DOUBT if delimiter == ";" else ""

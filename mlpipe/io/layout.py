@@ -27,6 +27,11 @@ class Dialect:
     escape: str | None = None
     """Of a quote inside quotes, if it is not doubled."""
 
+    def within(self, text: str) -> "Dialect":
+        """Spark's backslash shows only where a cell holds a quote, which may be far into a file."""
+        is_shown = self.quote and '\\"' in text and re.search(rf'\\"[^{re.escape(self.delimiter)}\n"]', text)
+        return replace(self, escape="\\") if is_shown else self
+
     def split(self, text: str, most: int | None = None) -> Rows:
         quoting = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
         options = {"delimiter": self.delimiter, "quotechar": self.quote, "escapechar": self.escape, "quoting": quoting}
@@ -87,13 +92,10 @@ def _tried(head: str, delimiter: str) -> tuple[float, Dialect, Rows]:
 
 
 def _dialect(head: str, delimiter: str) -> Dialect:
-    if '"' not in head:
-        return Dialect(delimiter)
-    mark = re.escape(delimiter)
     # A TSV file often has no quoting, and then a cell may begin with a quote and go on after it.
     if delimiter == "\t" and re.search(r'(?m)(^|\t)"(?:[^"\\]|"")*+"[^\t\n"]', head):
         return Dialect(delimiter, quote=None)
-    return Dialect(delimiter, escape="\\" if re.search(rf'\\"[^{mark}\n"]', head) else None)
+    return Dialect(delimiter).within(head)
 
 
 def _header(filled: Rows, stated: int | None) -> int:

@@ -11,7 +11,17 @@ import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Column
 from mlpipe.errors import FileError
-from mlpipe.io.cells import DECIMAL, FIRM, UNREADABLE, Cast, CastSettings, as_text, is_number, parse_each
+from mlpipe.io.cells import (
+    DECIMAL,
+    FIRM,
+    MAY_BE_PERCENT,
+    UNREADABLE,
+    Cast,
+    CastSettings,
+    as_text,
+    is_number,
+    parse_each,
+)
 
 TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True),
@@ -33,6 +43,10 @@ _CURRENCY = re.compile(r"^([+-]?) ?[$£¥\u20a0-\u20bf] ?| ?[$£¥\u20a0-\u20bf]
 _BOUND = re.compile(
     r"(?i)(?:(?P<below><(?!=)|under|below|less than)|(?P<above>>(?!=)|over|above|more than|greater than)"
     r"|<=|>=|=<|=>|[≤≥⩽⩾≦≧]) *(?P<number>.+)|(?P<first>.*\d) *(?:\+|(?:or|and) (?:more|over|older|above|less|under))"
+)
+# Too little for a laboratory to measure, and the dash that accounts show for nothing.
+_ZERO = re.compile(
+    r"(?i)(<|below) ?(L?LO[DQ]|M?DL|detection limit)|B[DQ]L|BLO?Q|not detected|undetect(ed|able)|[$£¥€] *-|- *[$£¥€]"
 )
 _MARKED_NUMBER = re.compile(r"(?i)-?\d+(\.\d+)?|[+-]?inf(inity)?")
 _FEWEST_FRACTIONS = 20
@@ -88,10 +102,10 @@ def _refuse_fractions(cells: pa.Array, values: np.ndarray, source: CastSettings)
     """A spreadsheet shows 12% and stores 0.12."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     are_small = len(sizes) >= _FEWEST_FRACTIONS and sizes.max() <= 1 and (source.column.maximum or 0) >= 20
-    if are_small and not pc.any(pc.match_substring(as_text(cells), "%")).as_py():
+    if source.habit(MAY_BE_PERCENT) or (are_small and not pc.any(pc.match_substring(as_text(cells), "%")).as_py()):
         raise FileError(
             f"column {source.field.name!r} is in percent, yet holds only fractions, such as 0.12 for 12%. "
-            "Save it with its % signs, or multiply it by 100."
+            "Save it as CSV with its % signs."
         )
 
 
@@ -143,6 +157,8 @@ def _parse(text: str, source: CastSettings) -> Any:
     if re.fullmatch(r"(?i)[+-]?inf(inity)?", text):
         return float(text)
     text = text if text.isascii() else text.translate(_TYPOGRAPHY)
+    if _ZERO.fullmatch(text):
+        return 0.0
     bound = _BOUND.fullmatch(text)
     number = _number(bound["number"] or bound["first"] if bound else text, source)
     if number is None:

@@ -1,11 +1,15 @@
 """Read one Parquet file."""
 
+import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mlpipe.errors import FileError
@@ -21,15 +25,19 @@ def open_parquet(file: DataFile) -> Iterator["Parquet"]:
     with fs.open(path) if "://" in file.url else pa.OSFile(path) as source:
         try:
             # A small buffer streams a huge row group; microseconds let INT96 times outside 1677-2262 survive.
-            yield Parquet(
-                pq.ParquetFile(
-                    source,
-                    pre_buffer=False,
-                    buffer_size=1 << 20,
-                    coerce_int96_timestamp_unit="us",
-                    page_checksum_verification=True,
-                )
+            opened = partial(
+                pq.ParquetFile,
+                source,
+                pre_buffer=False,
+                buffer_size=1 << 20,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
             )
+            try:
+                parquet = opened()
+            except pa.ArrowNotImplementedError:
+                parquet = opened(metadata=_without_arrow_types(source))
+            yield Parquet(parquet)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             # Arrow reports damage as a bare OSError; a failure of the storage has a number or a subclass.
             if isinstance(error, MemoryError) or (
@@ -41,6 +49,13 @@ def open_parquet(file: DataFile) -> Iterator["Parquet"]:
                 f"it is not a whole, readable Parquet file ({cause}). Copy or export it again; "
                 "if it is CSV or TSV, end its name in .csv or .tsv; save any other format as one of these."
             ) from None
+
+
+def _without_arrow_types(source: IO[bytes]) -> pq.FileMetaData:
+    """The footer with Parquet's own types only. One that Arrow lacks, such as Polars' Int128, is then bytes."""
+    source.seek(-8, io.SEEK_END)
+    source.seek(-8 - int.from_bytes(source.read(4), "little"), io.SEEK_END)
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + source.read().replace(b"ARROW:schema", b"other:schema")))
 
 
 class Parquet:
@@ -72,6 +87,7 @@ class Parquet:
                 start, step = self._ranges[name]
                 table = table.append_column(name, pa.array(start + step * np.arange(row, row + table.num_rows)))
             row += table.num_rows
+            table = _without_infinite_dates(table)
             yield table if self._is_ordinary else _ordinary(table)
         if row - first != expected:
             raise pa.ArrowInvalid(f"{row - first:,} rows were found where its index promises {expected:,}")
@@ -86,6 +102,17 @@ class Parquet:
             yield table.select(
                 [place for name in dict.fromkeys(names) for place in table.schema.get_all_field_indices(name)]
             )
+
+
+def _without_infinite_dates(table: pa.Table) -> pa.Table:
+    """DuckDB stores them as the largest number of their type. Like the text "infinity", they are no date."""
+    for place, field in enumerate(table.schema):
+        if pa.types.is_timestamp(field.type) or field.type == pa.date32():
+            bits = field.type.bit_width
+            is_infinite = pc.equal(pc.abs(table[place].cast(f"int{bits}")), 2 ** (bits - 1) - 1)
+            if pc.any(is_infinite).as_py():
+                table = table.set_column(place, field.with_nullable(True), pc.if_else(is_infinite, None, table[place]))
+    return table
 
 
 def _ordinary(table: pa.Table) -> pa.Table:

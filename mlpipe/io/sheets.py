@@ -68,11 +68,10 @@ def read_cells(file: DataFile, reading: Reading, start: int | None, first_row: i
 def _workbook(file: DataFile, reading: Reading) -> tuple[Layout, pa.Table]:
     from mlpipe.io.workbook import read_sheet
 
-    rows, fractions = read_sheet(file, reading)
+    rows, habits = read_sheet(file, reading)
     layout = sheet_layout(rows[:HEAD_ROWS], reading)
     table = _named(table_of(rows[layout.skipped_rows :], layout.width), layout, 0)
-    points = {DECIMAL: b".", FIRM: b"1"}
-    fields = [field.with_metadata(points) if place in fractions else field for place, field in enumerate(table.schema)]
+    fields = [field.with_metadata(habit) for field, habit in zip(table.schema, habits, strict=False)]
     return layout, pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 
 

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mlpipe.contract.columns import Column, Reading
 from mlpipe.errors import FileError
+from mlpipe.io.arrays import as_floats
+from mlpipe.io.cast import conform
 from mlpipe.io.cells import BLANKS
 from mlpipe.io.headers import folded
 
@@ -23,10 +27,14 @@ Strays = dict[str, np.ndarray]
 """The positions of rows, by the reason that they are not data."""
 
 _SUM = r"totals?|totale|totaal|totaux|sum|summe|gesamt\w*|insgesamt|suma|somme|合计|合計|总计|итого"
-_LAST_TOTAL = re.compile(rf"(?i)((column|overall) )?({_SUM}|all|overall|average|mean)( général| general| ?\(.*\))?:?")
+_LAST_TOTAL = re.compile(
+    rf"(?i)((column|overall) )?({_SUM}|all|overall|average|mean)( général| general| ?\(.*\)|: ?\d+)?:?"
+)
+_STATISTIC = re.compile(r"(?i)(avg|median|min(imum)?|max(imum)?|count|n|sd|st(d|andard)?\.? ?(dev\w*)?|var\w*):?")
 _ANY_TOTAL = r"(?i)^\s*(grand|sub)[- ]?total:?\s*$"
+_MAY_BE_TOTAL = rf"(?i)^(.{{0,40}}[ -]|sub)?({_SUM})([ :].{{0,40}})?$"
 _RULE = r"^\s*[-=+]{3,}\s*$"
-_TOP_ROWS, _LAST_ROWS, _FEWEST_ROWS = 50, 5, 5
+_TOP_ROWS, _LAST_ROWS, _FEWEST_ROWS, _COMPARED_ROWS = 50, 12, 5, 2000
 
 
 def find_strays(table: pa.Table, is_start: bool, is_end: bool) -> Strays:
@@ -35,17 +43,19 @@ def find_strays(table: pa.Table, is_start: bool, is_end: bool) -> Strays:
     found: dict[str, Any] = {EMPTY: np.flatnonzero(~filled), HEADER: _headers(table), TOTAL: [], NOTE: []}
     found[LEGEND] = [row for row in _legends(table) if row not in found[HEADER]] if is_start else []
     if table.num_columns > 1:
-        first = table.column(0)
-        for row in _where(pc.match_substring_regex(first, f"{_ANY_TOTAL}|{_RULE}")):
+        labels = pc.coalesce(*table.columns[:5]) if table[0].null_count else table[0]
+        marked = _where(pc.match_substring_regex(labels, f"{_MAY_BE_TOTAL}|{_ANY_TOTAL}|{_RULE}"))
+        for row in marked[_where(pc.match_substring_regex(labels.take(marked), f"{_ANY_TOTAL}|{_RULE}"))]:
             cells = _cells(table, row)
             reason = NOTE if all(re.match(r"[-=+]*$", cell) for cell in cells) else TOTAL
-            if reason == NOTE or not re.match(_RULE, cells[0]):
+            if reason == NOTE or not re.match(_RULE, labels[row].as_py()):
                 found[reason].append(row)
-        for row in np.flatnonzero(filled)[::-1][: _LAST_ROWS if is_end and len(table) >= _FEWEST_ROWS else 0]:
-            if row not in (*found[TOTAL], *found[NOTE]):
-                if not (footer := _footer(table, row)):
-                    break
-                found[footer].append(row)
+        if len(table) >= _FEWEST_ROWS:
+            found[TOTAL] += list(_far_larger(table, labels, np.setdiff1d(marked, found[TOTAL] + found[NOTE])))
+            if is_start and 0 not in found[TOTAL] and _adds_up(table, 0, slice(1, None)):
+                found[TOTAL].append(0)
+            if is_end:
+                _add_footers(table, np.flatnonzero(filled)[::-1][:_LAST_ROWS], found)
     return {reason: np.sort(rows) for reason, rows in found.items() if len(rows)}
 
 
@@ -89,6 +99,9 @@ def _legends(table: pa.Table) -> list[int]:
     if len(table) < 4 * _FEWEST_ROWS:
         return []
     tops = [[(cell or "").strip() for cell in column[:_TOP_ROWS].to_pylist()] for column in table.columns]
+    for row in range(2):  # Qualtrics ends its headers with a row of these.
+        if any(top[row].startswith('{"ImportId"') for top in tops):
+            return list(range(row + 1))
     numbers = [top for top in tops if sum(map(_is_number, top[2:])) >= 0.8 * len(top[2:])]
     rows: list[int] = []
     for row in range(2):
@@ -104,6 +117,46 @@ def _is_number(cell: str) -> bool:
     return re.match(r"[^\w{]{0,3}\d", cell) is not None
 
 
+def _far_larger(table: pa.Table, labels: pa.ChunkedArray, rows: np.ndarray) -> np.ndarray:
+    """Of rows labelled like "North Total" or "Total knee", those whose numbers dwarf every other row's."""
+    if not 0 < len(rows) < len(table) / 2:
+        return rows[:0]
+    others = np.setdiff1d(np.linspace(0, len(table) - 1, _COMPARED_ROWS).astype(int), rows)
+    numbers, larger, gaps = np.zeros((3, len(rows)), int)
+    usual, marked = table.take(others), table.take(rows)
+    for place in range(table.num_columns):
+        gaps += np.asarray(pc.is_in(marked[place], pa.array([None, "-", "NULL"])))
+        if np.isfinite(sizes := np.abs(_numbers(usual, place))).mean() > 0.5:
+            own = np.abs(_numbers(marked, place))
+            numbers += np.isfinite(own)
+            larger += own > 2 * np.nanquantile(sizes, 0.99)
+    _, label, counts = np.unique(labels.take(rows).to_numpy(), return_inverse=True, return_counts=True)
+    is_most = (larger == numbers) | ((gaps > 0) & (larger > numbers / 2))
+    return rows[is_most & (larger >= np.where(counts[label] == 1, 1, 2))]
+
+
+def _numbers(table: pa.Table, place: int) -> np.ndarray:
+    with suppress(FileError):
+        cells = table.select([place]).rename_columns(["n"]).cast(pa.schema([table.field(place).with_name("n")]))
+        return as_floats(conform(cells, {"n": Column(type="number")}, Reading()).table[0])
+    return np.full(len(table), np.nan)
+
+
+def _add_footers(table: pa.Table, last_first: np.ndarray, found: dict[str, Any]) -> None:
+    """A line of one cell, or one labelled like "Max", may be data. Below a total it is not."""
+    doubtful: list[int] = []
+    for row in last_first:
+        known = next((reason for reason in (TOTAL, NOTE) if row in found[reason]), None)
+        reason, cells = known or _footer(table, row), _cells(table, row)
+        if not reason and any(cells[1:]) and not _STATISTIC.fullmatch(cells[0]):
+            return
+        if not known:
+            (found[reason] if reason else doubtful).append(row)
+        if reason == TOTAL:
+            found[NOTE] += doubtful
+            doubtful = []
+
+
 def _footer(table: pa.Table, row: int) -> str | None:
     cells = _cells(table, row)
     place, word = next((place, cell) for place, cell in enumerate(cells) if cell)
@@ -114,21 +167,20 @@ def _footer(table: pa.Table, row: int) -> str | None:
         is_count = re.fullmatch(r"\(?\d+ rows?( \w+)?[.)]?", word)
         is_remark = re.match(r"(?i)(source|notes?|generated|exported|printed|created)\b.* |[*#`]", word)
         return NOTE if is_count or (is_alone and is_remark) else None
-    return TOTAL if not all(cells) and _adds_up(table, row, cells) else None
+    return TOTAL if _adds_up(table, row, slice(row)) else None
 
 
-def _adds_up(table: pa.Table, row: int, cells: list[str]) -> bool:
-    """A total with no word to it: each cell is the sum of many above it."""
+def _adds_up(table: pa.Table, row: int, others: slice) -> bool:
+    """A total with no word to it: it has a gap, and each other cell is the sum of many in its column."""
+    cells = {place: cell for place, cell in enumerate(_cells(table, row)) if cell.lower() not in BLANKS}
+    if len(cells) == table.num_columns or not all(map(_is_number, cells.values())):
+        return False
     most = 0
-    for place, cell in enumerate(cells):
-        if cell:
-            try:
-                above, total = table.column(place)[:row].drop_null().cast(pa.float64()).to_numpy(), float(cell)
-            except ValueError:
-                return False
-            if not np.isclose(above.sum(), total, rtol=1e-4):
-                return False
-            most = max(most, int(np.count_nonzero(above)) if total else 0)
+    for place in cells:
+        values = _numbers(table, place)
+        if not np.isclose(np.nansum(values[others]), values[row], rtol=1e-4):
+            return False
+        most = max(most, int(np.count_nonzero(np.nan_to_num(values[others]))) if values[row] else 0)
     return most >= _FEWEST_ROWS
 
 

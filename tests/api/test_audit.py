@@ -74,6 +74,7 @@ def test_a_frame_a_folder_and_a_european_csv_agree(rows, tmp_path, capsys):
     rows.rename(columns=str.upper).to_csv(tmp_path / "rows.csv", sep=";", decimal=",", index=False, encoding="utf-16")
     for name in ("parts", "rows.csv"):
         flags = [*FLAGS, "--cuts", "age=18,65", "--reference", "sex=Male", "--encoding", "utf-16"]
+        expected["source"]["data"] = str(tmp_path / name)
         assert command(capsys, tmp_path / name, *flags) == (0, expected)
     status, refusal = command(capsys, tmp_path / "rows.csv", *FLAGS)
     assert (status, "--encoding" in refusal["error"]) == (2, True)
@@ -100,8 +101,7 @@ def test_missing_outcomes_are_counted_and_set_aside(rows, tmp_path, capsys):
     _, audit = command(capsys, tmp_path / "rows.csv", *FLAGS)
     assert audit["rows"] == {"read": 3000, "audited": 2975, "set_aside": 25, "missing": {"sick": 10, "risk": 20}}
     assert "Set aside 25 of 3,000 rows" in audit["notes"][0]
-    assert audit["groups"][-1]["where"] == {"sex": "NA"}
-    last = command(capsys, tmp_path / "rows.csv", *FLAGS, "--missing-value", "NA")[1]["groups"][-1]
+    last = audit["groups"][-1]
     assert (last["where"], last["n"]) == ({"sex": None}, 3)
 
 
@@ -124,7 +124,7 @@ def test_letter_case_merges_groups_in_every_format(rows, tmp_path):
     typed, written = (mlpipe.audit(tmp_path / name, **ASKED) for name in ("rows.csv", "rows.parquet"))
     assert list(typed.to_frame().index) == ["sex = female", "sex = male"]
     assert "count as one group" in typed.notes[0]
-    assert written.to_dict() == typed.to_dict()
+    assert written.to_dict() | {"source": None} == typed.to_dict() | {"source": None}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from mlpipe.contract.columns import Column
 from mlpipe.contract.policy import Policy
 from mlpipe.errors import InputError, nearest
+from mlpipe.io.cells import USUAL_MARKS
 from mlpipe.settings import Scalar
 
 TASKS = ("classification", "regression")
@@ -49,7 +50,7 @@ class Question:
     def columns(self, policy: Policy) -> dict[str, Column]:
         outcome = Column(type="number" if self.task == "regression" else "label")
         jobs = [(self.label, outcome), (self.prediction, outcome), (self.score, Column(type="number"))]
-        jobs += [(self.id, Column(type="category"))]
+        jobs += [(self.id, Column(type="category", missing_values=USUAL_MARKS))]
         jobs += [(rule.column, Column(type="number" if rule.cuts else "category")) for rule in policy.groups]
         names = [name for name, _ in jobs if name is not None]
         for name in (name for name in names if names.count(name) > 1):

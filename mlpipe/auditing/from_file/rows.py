@@ -17,6 +17,7 @@ from mlpipe.auditing.tally import Tally, tally_binary, tally_classes, tally_erro
 from mlpipe.contract.policy import Policy
 from mlpipe.data.groups import group_labels
 from mlpipe.errors import InputError, listed
+from mlpipe.io.cells import is_text
 
 
 @dataclass
@@ -29,6 +30,8 @@ class RowCounter:
     classes: Classes | None
     missing: dict[str, int] = field(default_factory=dict)
     """By column, the rows without a value."""
+    are_probabilities: bool = True
+    """Whether every score so far is from 0 to 1."""
 
     def count(self, source: AuditInput, sample: Sample | None) -> Tally:
         tables = self._complete_rows(source, sample)
@@ -37,7 +40,13 @@ class RowCounter:
         first = next(tallies, None)
         if first is None:
             raise InputError(f"no row has a value in each of {listed(self.missing)}. Check that the columns line up.")
-        return sum(tallies, first)
+        tally, threshold = sum(tallies, first), self.question.threshold
+        if self.are_probabilities and threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(
+                f"the scores in {self.question.score!r} are all from 0 to 1, so a threshold of {threshold:g} gives "
+                "every row one answer. Give it on their scale, such as 0.5 for 50%."
+            )
+        return tally
 
     def _complete_rows(self, source: AuditInput, sample: Sample | None) -> Iterator[pa.Table]:
         start = 0
@@ -61,6 +70,9 @@ class RowCounter:
             outcomes["predicted"] = self._numbers(table, question.prediction, classes.predicted if classes else None)
         if question.score:
             outcomes["score"] = self._numbers(table, question.score, None)
+            self.are_probabilities &= not ((outcomes["score"] < 0) | (outcomes["score"] > 1)).any()
+        if classes is None and is_text(raw_column(raw, question.label).type):
+            _refuse_misread_thousands(question.label, outcomes["actual"], outcomes["predicted"])
         if question.score and question.threshold is not None:
             # A score of 0.7 stored in 32 bits is a hair below the 0.7 that the user typed.
             narrow = raw_column(raw, question.score).type == pa.float32()
@@ -90,6 +102,16 @@ class RowCounter:
         if self.classes.names:
             return tally_classes(groups, actual, predicted, self.classes.names, None, ids)
         return tally_binary(groups, actual, predicted, score, ids)
+
+
+def _refuse_misread_thousands(name: str, actual: np.ndarray, predicted: np.ndarray) -> None:
+    """`predict` copies 20.615 as it was written, beside answers that have a decimal point."""
+    both = np.abs(actual * predicted) > 0
+    if both.any() and 2.5 < abs(np.median(np.log10(np.abs(predicted[both] / actual[both])))) < 3.5:
+        raise InputError(
+            f"{name!r} and the predictions differ about a thousand times, as if a number such as 20.615 were "
+            "misread. Name its decimal mark with --decimal, or give both columns one unit."
+        )
 
 
 def _coded(cells: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from mlpipe.auditing.from_file.source import AuditInput, raw_column
 from mlpipe.data.groups import in_order
 from mlpipe.errors import InputError, listed
-from mlpipe.io.cells import is_text
+from mlpipe.io.cells import EXPORTED_BLANKS, is_na_a_place, is_text
 from mlpipe.io.headers import folded
 from mlpipe.io.labels import label_spellings
+from mlpipe.io.numbers import TRUTHS
 from mlpipe.limits import MAX_CLASSES, MAX_GROUP_VALUES
 
 
@@ -23,7 +24,7 @@ class Survey:
     """By column, the rows with each label or group value."""
     spellings: dict[str, str] = field(default_factory=dict)
     """From a label's key to the way the data writes it."""
-    respelled: dict[str, dict[str, str]] = field(default_factory=dict)
+    respelled: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """By group column, from each value to that of the group it belongs to."""
     notes: list[str] = field(default_factory=list)
 
@@ -54,6 +55,7 @@ def take_survey(source: AuditInput, group_columns: Sequence[str]) -> Survey:
     survey.notes += [f"Spaces around the values of {name!r} were ignored." for name in groups if name in padded]
     for name in groups:
         _settle_letter_case(survey, name)
+        _settle_marks(survey, name)
     return survey
 
 
@@ -67,6 +69,19 @@ def _refuse_many_labels(name: str, count: int) -> None:
 
 def _has_outer_spaces(cells: pa.ChunkedArray) -> bool:
     return is_text(cells.type) and any(cell and cell != cell.strip() for cell in cells.unique().to_pylist())
+
+
+def _settle_marks(survey: Survey, name: str) -> None:
+    """What one format stores as null or true, another writes as NA or t."""
+    values = set(survey.counts[name])
+    marks = {value for value in values if value.lower() in EXPORTED_BLANKS} - {"Na"}
+    marks -= {"NA"} if is_na_a_place(values) else set()
+    respelled: dict[str, str | None] = dict.fromkeys(marks)
+    if values & {"true", "false"} and all(value.lower() in TRUTHS for value in values - marks):
+        respelled |= {value: str(TRUTHS[value.lower()]).lower() for value in values - marks}
+    if marks:
+        survey.notes.append(f"In {name!r}, {listed(sorted(marks))} counts as missing.")
+    survey.respelled[name] = survey.respelled.get(name, {}) | respelled
 
 
 def _settle_letter_case(survey: Survey, name: str) -> None:
