@@ -192,6 +192,7 @@ def _draft_section(draft: Draft, request: Request, taken: set[str | None], locat
 def _draft_roles(draft: Draft, request: Request) -> None:
     for name in request.groups:
         draft.groups.append(draft_group(draft.columns[name]))
+        rules.keep_spellings(draft.columns[name], rules.PADDED_OR_WORDS)
         rules.bound(draft.columns[name])
         rules.require(draft.columns[name])
     if request.id is not None:
@@ -231,6 +232,7 @@ def _draft_feature(draft: Draft, column: Drafted, sample: Sample) -> None:
         draft.likely_groups.append(draft_group(Drafted(column.name, column.raw, column.reading, dict(column.settings))))
     elif column.name not in sample.partition_keys and not needs.seeks_the_rare:
         rules.close(column)
+    rules.keep_spellings(column, rules.PADDED)
     if not needs.seeks_the_rare:
         rules.bound(column)
     rules.require(column)

@@ -14,6 +14,7 @@ _KEY_ORDER = (
     "minimum",
     "maximum",
     "values",
+    "spellings",
     "missing_values",
     "required",
     "max_missing",

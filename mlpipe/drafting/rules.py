@@ -11,6 +11,8 @@ from mlpipe.drafting.drafted import Drafted
 from mlpipe.io.categories import loose_text
 
 _MAX_MISSING = 0.3
+_MOST_SPELLINGS = 100
+PADDED, PADDED_OR_WORDS = r"^0\d+$", r"^0\d+$|[^\W\d]"
 _BELOW_CODE = 90_000  # 99999 is the commonest code for "unknown"
 _SIGNED_WORDS = {
     *("balance", "change", "delay", "delta", "diff", "growth", "lat", "latitude", "lon", "longitude", "margin"),
@@ -65,6 +67,14 @@ def close(column: Drafted) -> None:
     )
     if recurs and merges_rare_only and not _OPEN_WORDS.intersection(column.words):
         column.settings["values"] = sorted(commonest.values())
+
+
+def keep_spellings(column: Drafted, pattern: str) -> None:
+    """List few values, if any matches, so that F or 2134 in a later file is not a value beside f or 02134."""
+    if column.type == "category" and "values" not in column.settings and column.distinct <= _MOST_SPELLINGS:
+        spellings = sorted(column.present.unique().to_pylist())
+        if any(re.search(pattern, text) for text in spellings):
+            column.settings["spellings"] = spellings
 
 
 def _headroom(values: np.ndarray) -> int:

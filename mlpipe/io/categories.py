@@ -65,10 +65,11 @@ def listed_texts(values: Iterable[Any] | None) -> tuple[str, ...]:
 
 
 def cast_category(array: pa.Array, source: CastSettings) -> Cast:
-    if not source.column.values:
+    listed = source.column.values or source.column.spellings
+    if not listed:
         clean = None if source.markers or len(array) < 1000 else _already_clean(array)
         return encode(array, source, lambda text: text) if clean is None else clean, None
-    texts = listed_texts(source.column.values)
+    texts = listed_texts(listed)
     return encode(array, source, lambda text: as_listed(text, texts)), None
 
 

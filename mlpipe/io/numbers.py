@@ -42,7 +42,8 @@ _TYPOGRAPHY = str.maketrans(
 _CURRENCY = re.compile(r"^([+-]?) ?[$£¥\u20a0-\u20bf] ?| ?[$£¥\u20a0-\u20bf]$")
 _BOUND = re.compile(
     r"(?i)(?:(?P<below><(?!=)|under|below|less than)|(?P<above>>(?!=)|over|above|more than|greater than)"
-    r"|<=|>=|=<|=>|[≤≥⩽⩾≦≧]) *(?P<number>.+)|(?P<first>.*\d) *(?:\+|(?:or|and) (?:more|over|older|above|less|under))"
+    r"|<=|>=|=<|=>|[≤≥⩽⩾≦≧]) *(?P<number>.+)"
+    r"|(?P<first>.*\d) *(?:\+|(?:or|and) (?:more|over|older|above|up|less|under))"
 )
 # Too little for a laboratory to measure, and the dash that accounts show for nothing.
 _ZERO = re.compile(

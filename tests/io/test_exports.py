@@ -173,6 +173,19 @@ def test_a_group_is_the_same_in_every_format(data, stored, written):
     assert list(groups_of(audit(data)).values()) == [ROWS, ROWS]
 
 
+def test_later_files_follow_the_drafted_spellings_and_may_bring_new_values(data, load):
+    FRAME.assign(zip=["02134", "00501", "90210", "01002"] * 100).to_csv(data / "a.csv", index=False)
+    columns = draft(data, groups=["sex", "zip"]).columns
+    pd.DataFrame({"sex": ["F", "M", "x"], "zip": [2134, 501, 10001]}).to_excel(data / "b.xlsx", index=False)
+    cast = load(data / "b.xlsx", sex=columns["sex"], zip=columns["zip"])
+    assert cast == {"sex": ["f", "m", "x"], "zip": ["02134", "00501", "10001"]}
+
+
+def test_an_unreadable_age_does_not_make_a_group_of_each_year():
+    with pytest.raises(InputError, match="row 1 of column 'x' is not a finite number"):
+        audit(FRAME.assign(x=["about 40", *FRAME.x[1:].astype(str)]))
+
+
 def test_so_it_is_under_a_contract(data, load):
     FRAME.assign(x=[1.5, 2] * 200).to_csv(data / "a.csv", index=False)
     contract = draft(data, groups=["x"])

@@ -29,13 +29,15 @@ def _banded(rule: GroupRule, survey: Survey, source: AuditInput) -> GroupRule:
     values = np.repeat(as_floats(cast.table[0]), list(counts.values()))
     values = values[~np.isnan(values)]
     words = [text for text, bad in zip(counts, cast.unreadable.get(name, ()), strict=False) if bad]
-    if len(np.unique(values)) <= MOST_NUMBERED_GROUPS or any(letter.isdigit() for letter in "".join(words)):
+    if len(np.unique(values)) <= max(MOST_NUMBERED_GROUPS, len(words)):
         return rule
     cuts = cuts_for(name, values)
-    source.columns = {**source.columns, name: Column(type="number", missing_values=tuple(words))}
+    marks = tuple(word for word in words if not any(map(str.isdigit, word)))
+    source.columns = {**source.columns, name: Column(type="number", missing_values=marks)}
     survey.respelled.pop(name, None)
     survey.notes.append(
         f"{name!r} holds many numbers, so it is cut at {listed(f'{cut:g}' for cut in cuts)}. "
         f"Give other cuts with --cuts {name}=18,65, or --cuts {name}= for a group of each value."
+        + (f" {listed(marks)} counts as missing." if marks else "")
     )
     return rule.model_copy(update={"cuts": tuple(cuts)})
