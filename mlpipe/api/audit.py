@@ -19,6 +19,7 @@ from mlpipe.auditing.skill import beats_no_skill
 from mlpipe.auditing.tally import Tally
 from mlpipe.contract.columns import Reading
 from mlpipe.contract.policy import GroupRule, Policy
+from mlpipe.data.groups import group_label
 from mlpipe.errors import InputError, listed, nearest
 from mlpipe.io.cast import category_text
 from mlpipe.io.files import without_secrets
@@ -139,7 +140,7 @@ def _with_references_as_spelled(policy: Policy, tally: Tally) -> Policy:
     for rule in policy.groups:
         if rule.reference is not None:
             found = [label for (label,) in tally.families[rule.column,].labels if label is not None]
-            wanted = category_text(rule.reference)
+            wanted = str(group_label(category_text(rule.reference)))
             label = wanted if wanted in found else {folded(each): each for each in found}.get(folded(wanted))
             if label is None:
                 raise InputError(f"column {rule.column!r} has no reference group {wanted!r}. {nearest(wanted, found)}")
