@@ -16,7 +16,8 @@ from mlpipe.training.decision import Decision, judge_challenger
 from mlpipe.training.diagnostics import Diagnostics, start_diagnostics
 from mlpipe.training.fits import Failure, Fits, Folds, algorithms_to_fit, fit_algorithm, prepare_folds
 from mlpipe.training.idle import Result
-from mlpipe.training.plan import FoldPlan, plan_folds
+from mlpipe.training.monotone import params_for
+from mlpipe.training.plan import FoldPlan, describe_split, plan_folds
 from mlpipe.training.run import Run
 from mlpipe.training.search import Params, search_params
 from mlpipe.training.shortlist import Shortlist, make_shortlist
@@ -48,16 +49,17 @@ def validate(run: Run, snapshot: Snapshot) -> Validated:
 
 @stage("split")
 def split(run: Run, validated: Validated) -> Dataset:
-    dataset = split_rows(run.client, validated, run.project.storage, run.state.split)
-    about = dataset.describe()
-    sides = "{training:,} training, {validation:,} validation, {test:,} test rows".format(**about["rows"])
-    say(f"Split by {about['by']}: {sides}")
-    return dataset
+    return split_rows(run.client, validated, run.project.storage, run.state.split)
 
 
 @stage("plan folds")
 def plan(run: Run, dataset: Dataset) -> FoldPlan:
-    return plan_folds(run.client, dataset)
+    made = plan_folds(run.client, dataset)
+    about = describe_split(made, dataset)
+    sides = "{training:,} training, {validation:,} validation, {test:,} test rows".format(**about["rows"])
+    every_row = "auditing {test:,} rows, each held out once".format(**about["rows"])
+    say(f"Split by {about['by']}: {sides if made.test else every_row}")
+    return made
 
 
 @stage("check changes")
@@ -77,7 +79,7 @@ def encode(run: Run, dataset: Dataset, plan: FoldPlan, afresh: bool) -> Folds:
 
 @stage("set parameters")
 def set_parameters(folds: Folds) -> Params:
-    params = {name: folds.task.params(name) for name in algorithms_to_fit(folds.task)}
+    params = {name: params_for(folds.task, name) for name in algorithms_to_fit(folds.task)}
     budget = folds.task.contract.search
     return search_params(folds.each, folds.holdout, params, budget) if budget else params
 

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from mlpipe.auditing.comparisons import Comparison, compare
 from mlpipe.auditing.families import Family
 from mlpipe.auditing.intervals import Z, divide, holm
+from mlpipe.auditing.risk_comparisons import compare_risks
 from mlpipe.auditing.tally import Tally
 from mlpipe.contract.policy import GroupRule, Policy
 from mlpipe.data.groups import group_label
@@ -75,8 +76,11 @@ def judge_family(
     # With just two groups, the second direction of one is the first of the other.
     both_ways = len(rules) == 1 and (has_reference or len(family.labels) > 2)
     comparisons = list(compare(tally, family, reference, both_ways))
-    limited = [(each, limit) for each in comparisons if (limit := _limit(each, rules, policy)) is not None]
-    applies = _applies(tally, family, reference)
+    on_risks = any(rule.gate_on == "calibration" for rule in rules)
+    risks = list(compare_risks(tally, family, reference)) if on_risks and len(rules) == 1 and tally.rows else []
+    comparisons += risks
+    limited = [(each, limit) for each in risks or comparisons if (limit := _limit(each, rules, policy)) is not None]
+    applies = _applies(tally, family, None if risks else reference)
     # A gap and a ratio of the same rate rest on one test.
     tests = {(each.measure, each.reverse): np.where(applies, each.p_value, np.nan) for each, _ in limited}
     p_values = np.array(list(tests.values()))
@@ -92,14 +96,19 @@ def judge_family(
     if reference is None:
         _excuse_the_favoured(checks)
     worst = np.max([check.verdicts for check in checks], axis=(0, 2))
-    return Judged(family, all(rule.gate for rule in rules), reference, comparisons, checks, worst)
+    return Judged(family, gates(rules), reference, comparisons, checks, worst)
+
+
+def gates(rules: Sequence[GroupRule]) -> bool:
+    """An intersection's rates differ by nature if those of one of its columns do, so it is then only reported."""
+    return all(rule.gate and (len(rules) == 1 or rule.gate_on == "rates") for rule in rules)
 
 
 def _limit(comparison: Comparison, rules: Sequence[GroupRule], policy: Policy) -> float | None:
     if comparison.is_ratio:
         return policy.max_error_ratio
-    if comparison.measure.gap == "max_bias":
-        return policy.max_bias
+    if comparison.measure.gap != "max_gap":
+        return getattr(policy, str(comparison.measure.gap))
     # The wider of an intersection's two limits, or it would fail for a gap that one of its columns is allowed.
     return max(policy.max_gap if rule.max_gap is None else rule.max_gap for rule in rules)
 

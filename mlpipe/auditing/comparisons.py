@@ -51,7 +51,7 @@ class Comparison:
             return ratio(_errors(worse), _errors(better))
         if not self.two_sided:
             return difference(better.interval, worse.interval)
-        gap = _welch(worse, better)[0]
+        gap = welch(worse, better)[0]
         size, margin = np.abs(gap.value), gap.high - gap.value
         return Interval(*(divide(end, self.unit) for end in (size, size - margin, size + margin)))
 
@@ -63,20 +63,20 @@ def compare(tally: Tally, family: Family, reference: int | None, both_ways: bool
         inside = estimate(tally, family, measure)
         other = estimate(tally, family, measure, others=True) if reference is None else inside.of_group(reference)
         if measure.gap and not isinstance(inside, Rate):
-            above = _welch(inside, other)[1]
+            above = welch(inside, other)[1]
             p_value = 2 * np.minimum(above, 1 - above)
             yield Comparison(name, measure, False, inside, other, p_value, unit=target_spread(tally))
             continue
         for reverse in (False, True) if both_ways else (False,):
             sides = (other, inside) if reverse else (inside, other)
-            p_value = _fisher(*sides) if isinstance(inside, Rate) else _welch(*sides)[1]
+            p_value = _fisher(*sides) if isinstance(inside, Rate) else welch(*sides)[1]
             if measure.gap:
                 yield Comparison(name, measure, False, inside, other, p_value, reverse)
             if measure.error_ratio:
                 yield Comparison(measure.error_ratio, measure, True, inside, other, p_value, reverse)
 
 
-def _welch(first: Estimate, second: Estimate) -> tuple[Interval, np.ndarray]:
+def welch(first: Estimate, second: Estimate) -> tuple[Interval, np.ndarray]:
     """First minus second, and the one-sided p-value that the first is the larger."""
     sides = (first, second)
     pooled = divide(sum(side.spread * (side.cases - 1) for side in sides), first.cases + second.cases - 2)

@@ -42,6 +42,14 @@ def mean_score(negatives: Scores, positives: Scores) -> float:
     return _mean(*map(np.concatenate, zip(negatives, positives, strict=True)))
 
 
+def errors(negatives: Scores, positives: Scores) -> tuple[float, float]:
+    """The mean of probability minus outcome, and its variance: at least what honest probabilities would give."""
+    chances, counts = map(np.concatenate, zip(negatives, positives, strict=True))
+    gaps = np.concatenate([negatives.values, positives.values - 1])
+    mean = _mean(gaps, counts)
+    return mean, max(_mean((gaps - mean) ** 2, counts), _mean(chances * (1 - chances), counts))
+
+
 def calibration(negatives: Scores, positives: Scores, worth: float) -> tuple[np.ndarray, np.ndarray, Interval]:
     """For bins of about equal size: the rows, their mean probability, and the share that was positive.
 

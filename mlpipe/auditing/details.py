@@ -10,8 +10,9 @@ import pandas as pd
 from mlpipe.auditing import curves
 from mlpipe.auditing.checks import INCONCLUSIVE, VERDICTS, Judged
 from mlpipe.auditing.families import Family, groupings
-from mlpipe.auditing.intervals import Interval, divide, ratio, wilson
+from mlpipe.auditing.intervals import Interval, divide, ratio
 from mlpipe.auditing.measures import Estimate, estimate, measures_of
+from mlpipe.auditing.risk_comparisons import auc_by_group, calibration_by_group, has_probabilities
 from mlpipe.auditing.tally import CELLS, Tally
 from mlpipe.data.groups import group_name
 
@@ -38,17 +39,21 @@ def describe(tally: Tally, judged: Sequence[Judged], training: pd.DataFrame | No
 def needs_by_group(tally: Tally, judged: Judged) -> list[list[dict[str, Any]]]:
     """For each inconclusive group, the cases of each kind that it lacks or, if `outside`, that the other rows lack."""
     by_kind: dict[str, np.ndarray] = {}
-    outside = {}
+    outside, present = {}, {}
     for check in (check for check in judged.checks if (check.verdicts == INCONCLUSIVE).any()):
         more, kind = check.cases_needed(), check.comparison.measure.cases
         by_kind[kind] = np.maximum(by_kind.get(kind, 0), np.where(np.isfinite(more), more, 0))
         outside[kind] = check.comparison.other.cases < check.comparison.inside.cases
+        present[kind] = np.minimum(check.comparison.other.cases, check.comparison.inside.cases)
     needs: list[list[dict[str, Any]]] = [[] for _ in judged.family.labels]
     for kind, more in by_kind.items():
         for group in np.flatnonzero((judged.verdicts == INCONCLUSIVE) & more.any(axis=1)):
             k = more[group].argmax()
             about, elsewhere = int(float(f"{math.ceil(more[group, k]):.2g}")), bool(outside[kind][group, k])
-            needs[group].append({"cases": kind, "class": tally.classes[k], "more": about, "outside": elsewhere})
+            growth = float(more[group, k] / present[kind][group, k]) if present[kind][group, k] else None
+            needs[group].append(
+                {"cases": kind, "class": tally.classes[k], "more": about, "outside": elsewhere, "growth": growth}
+            )
     return needs
 
 
@@ -125,27 +130,19 @@ def _impact(selection: Estimate, reference: int | None) -> Interval:
 def _score_figures(tally: Tally, family: Family, estimates: dict[str, Estimate]) -> dict[str, list[Any]]:
     places = [(group, k) for group in range(len(family.labels)) for k in range(len(tally.classes))]
     scores = [family.sketches[k].scores(group) for group, k in places]
-    negatives, positives = (_worth_as_scores(estimates[name]).ravel() for name in ("specificity", "sensitivity"))
-    areas, cases = np.array([curves.auc(*each, (negatives[i], positives[i])) for i, each in enumerate(scores)]).T
-    figures = {"auc": _entries(wilson(areas * cases, cases))}
+    figures = {"auc": _entries(auc_by_group(tally, family).interval)}
     if tally.kind == "binary":
         figures["roc"] = [curves.roc(*each) for each in scores]
-    if all(each.values.min() >= 0 and each.values.max() <= 1 for each in tally.families[()].sketches):
+    if has_probabilities(tally):
         observed = estimates["base_rate"]
         expected = np.reshape([curves.mean_score(*each) for each in scores], observed.value.shape)
         figures["mean_probability"] = _numbers(expected)
-        value, low, high = observed.interval
-        figures["calibration"] = _entries((expected - value, expected - high, expected - low))
+        figures["calibration"] = _entries(calibration_by_group(tally, family).interval)
         if tally.kind == "binary":
             worths = divide(observed.effective, observed.cases).ravel()
             bins = (curves.calibration(*each, worth) for each, worth in zip(scores, worths, strict=True))
             figures["calibration_curve"] = [_calibration_points(*each) for each in bins]
     return figures
-
-
-def _worth_as_scores(rate: Estimate) -> np.ndarray:
-    """Scores of one id are more alike than their sides of a threshold show, so double the allowance for that."""
-    return np.fmax(divide(rate.cases, 2 * divide(rate.cases, rate.effective) - 1), rate.ids)
 
 
 def _calibration_points(rows: np.ndarray, predicted: np.ndarray, observed: Interval) -> list[dict[str, Any]]:

@@ -97,7 +97,8 @@ def estimate_weighted(
     effect = np.clip(np.fmax(own_effect, 1 + mates * _likeness(everyone, top, bottom)), 1, 1 + mates)
     kind = Estimate if tally.kind == "errors" else Rate
     spread = divide(squares, np.where(cases > 1, cases - 1, np.nan))
-    return kind(value, cases, cases / effect, spread, cases / (1 + mates))
+    worth = tally.worth if family.columns else tally.overall_worth
+    return kind(value, cases, worth * cases / effect, spread, worth * cases / (1 + mates))
 
 
 def _moments(arrays: dict[str, np.ndarray], top: np.ndarray, bottom: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -15,6 +15,7 @@ from mlpipe.contract.policy import OperatingPoint
 FEWEST_CASES = 10
 MOST_CONSTRAINTS = 200
 MOST_CELLS = 8_000_000
+_FURTHER_TO_PROVE = 1.35
 LEAST_AIM = 0.25
 """As a share of the limit. Closing a gap further costs much and gains nothing that the gate asks for."""
 
@@ -66,14 +67,21 @@ def gate_constraints(audit: Audit, groups: pd.DataFrame, outcome: np.ndarray) ->
         contrast
         for judged in audit.judged
         for check in judged.checks
-        for contrast in (_contrasts(judged, check) if judged.gated else ())
+        for contrast in (_contrasts(judged, check) if judged.gated and check.comparison.measure.bottom else ())
         if not audit.waiver_for(judged.family.where(contrast.group))
     ]
+    if audit.policy.require_pass:
+        contrasts = [_to_prove(each) if len(each.judged.family.columns) == 1 else each for each in contrasts]
     contrasts.sort(key=lambda contrast: -contrast.urgency)
     members = {grouping.columns: grouping for grouping in groupings(groups)}
     kept = contrasts[: min(MOST_CONSTRAINTS, MOST_CELLS // len(groups))]
     found = (_on_rows(each, audit, members[each.judged.family.columns], outcome[:, each.output]) for each in kept)
     return [constraint for constraint in found if constraint]
+
+
+def _to_prove(contrast: _Contrast) -> _Contrast:
+    """A proof needs the whole interval inside the limit, so it aims further in, as far as no gap at all."""
+    return replace(contrast, error=_FURTHER_TO_PROVE * contrast.error, least=0.0)
 
 
 def floor_constraints(point: OperatingPoint, actual: np.ndarray, weight: np.ndarray | None) -> list[Constraint]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlpipe.auditing.checks import FAIL, INCONCLUSIVE, Check, Judged
+from mlpipe.auditing.checks import FAIL, INCONCLUSIVE, PASS, Check, Judged
 from mlpipe.auditing.details import describe, needs_by_group
 from mlpipe.auditing.tally import Tally
 from mlpipe.auditing.wording import failure_text, verdict_sentence
@@ -23,6 +23,7 @@ class Audit:
     judged: list[Judged]
     alpha: float
     training: pd.DataFrame | None = None
+    rows_collected: int = 0
     weak_slices: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Sentences that the caller wants shown with the result."""
@@ -69,12 +70,71 @@ class Audit:
                 for group in by_size[judged.verdicts[by_size] == INCONCLUSIVE].tolist():
                     where = judged.family.where(group)
                     waiver = self.waiver_for(where)
-                    found.append({"where": where, "name": group_name(where), "needs": needs[group], "waiver": waiver})
+                    entry = {"where": where, "name": group_name(where), "needs": needs[group], "waiver": waiver}
+                    found.append(entry | {"rows_to_collect": self._rows_for(needs[group])})
         return found
 
     @cached_property
+    def largest_gap(self) -> dict[str, Any] | None:
+        """Of the unproven groups, the shortfall furthest past its limit that the data cannot rule out."""
+        found = []
+        for judged, check in self._deciding_checks():
+            compared = check.comparison
+            for group, k in np.argwhere(check.verdicts == INCONCLUSIVE):
+                where, most = judged.family.where(group), float(compared.shortfall.high[group, k])
+                gap = {
+                    "where": where,
+                    "name": group_name(where),
+                    "measure": compared.name,
+                    "class": self.tally.classes[k],
+                }
+                gap |= {"at_most": most if math.isfinite(most) else None, "limit": check.limit}
+                gap |= {"is_ratio": compared.is_ratio, "favoured": bool(compared.favoured[group, k])}
+                found.append(
+                    (
+                        self.waiver_for(where) is None,
+                        most / check.limit if math.isfinite(most) and check.limit else math.inf,
+                        gap,
+                    )
+                )
+        return max(found, key=lambda item: item[:2])[2] if found else None
+
+    @cached_property
+    def can_pass(self) -> bool:
+        """Whether the rows would prove a model that had no gaps at all."""
+        return all(
+            check.verdicts[group, k] == PASS
+            or self.waiver_for(judged.family.where(group))
+            or (check.comparison.shortfall.high - check.comparison.shortfall.value)[group, k]
+            < check.limit - check.comparison.even
+            for judged, check in self._deciding_checks()
+            for group, k in np.ndindex(check.verdicts.shape)
+        )
+
+    def _deciding_checks(self) -> list[tuple[Judged, Check]]:
+        """Intersections can fail, but need no proof."""
+        return [
+            (each, check)
+            for each in self.judged
+            if each.gated and len(each.family.columns) == 1
+            for check in each.checks
+        ]
+
+    def _rows_for(self, needs: list[dict[str, Any]]) -> int | None:
+        """How many more rows, mixed as these are, would bring those cases. None if a kind of case has not occurred."""
+        growths = [need["growth"] for need in needs]
+        if not growths or None in growths:
+            return None
+        return int(float(f"{math.ceil(max(growths) * self.rows_collected):.2g}"))
+
+    @property
+    def rows_to_collect(self) -> int | None:
+        """For a verdict on every unproven group that has cases of each kind."""
+        return max(filter(None, (group["rows_to_collect"] for group in self.unproven)), default=None)
+
+    @cached_property
     def sentence(self) -> str:
-        return verdict_sentence(self.verdict, self.clears, self.failures, self.unproven, self.tally.kind, self.policy)
+        return verdict_sentence(self)
 
     def waiver_for(self, where: Where) -> str | None:
         return waiver_for(self.policy, where)
@@ -87,6 +147,8 @@ class Audit:
             "sentence": self.sentence,
             "failures": self.failures,
             "unproven": self.unproven,
+            "largest_gap": self.largest_gap,
+            "rows_to_collect": self.rows_to_collect,
             **self._details,
             "weak_slices": self.weak_slices,
             "notes": [*self.notes, *self._policy_notes()],
@@ -104,8 +166,10 @@ class Audit:
     def _details(self) -> dict[str, Any]:
         details = describe(self.tally, self.judged, self.training)
         for group in details["groups"]:
-            group["waiver"] = self.waiver_for(group["where"])
-        limits = self.policy.model_dump(include={"max_gap", "max_bias", "max_error_ratio", "require_pass"})
+            group["waiver"], group["rows_to_collect"] = self.waiver_for(group["where"]), self._rows_for(group["needs"])
+        limits = self.policy.model_dump(
+            include={"max_gap", "max_bias", "max_error_ratio", "max_calibration_error", "max_auc_gap", "require_pass"}
+        )
         return {"kind": self.tally.kind, "limits": {**limits, "alpha": self.alpha}, **details}
 
     def _failure(self, judged: Judged, check: Check, group: int, k: int) -> dict[str, Any]:

@@ -40,6 +40,9 @@ class Tally:
     """By columns. Everyone is the family of no column."""
     origin: float = 0.0
     """Targets are summed as distances from this, so that a large mean does not drown their spread."""
+    worth: float = 1.0
+    """What a row counts for as evidence about a group."""
+    overall_worth: float = 1.0
 
     @property
     def amounts(self) -> tuple[str, ...]:

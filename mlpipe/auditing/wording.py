@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mlpipe.contract.policy import Policy
+from mlpipe.auditing.checks import FAIL
 from mlpipe.errors import listed
 
 Entry = Mapping[str, Any]
@@ -19,23 +19,61 @@ _RATIO_WORDS = {
 }
 
 
-def verdict_sentence(
-    verdict: str, clears: bool, failures: Sequence[Entry], unproven: Sequence[Entry], kind: str, policy: Policy
-) -> str:
-    names = listed((group["name"] for group in unproven), 4) or "all groups"
-    demand = "" if clears else " The contract demands a pass."
+def verdict_sentence(audit: Any) -> str:
+    """It says what is shown, and no more."""
+    verdict, failures, policy = audit.verdict, audit.failures, audit.policy
+    names = listed((group["name"] for group in audit.unproven), 4) or "all groups"
+    demand = "" if audit.clears else " The contract demands a pass."
     if verdict == "not_audited":
         reason = "every group column is only reported" if policy.groups else "no groups were declared"
         return f"Not audited: {reason}, so nothing shows that the model works for every subgroup."
     if verdict == "pass":
-        measures = "average error is" if kind == "errors" else "sensitivity and specificity are"
-        return f"Pass: every group's {measures} shown to be within the allowed gap, and no intersection fails."
+        return f"Pass: {_shown(audit)}.{_only_reported(audit)}"
     if verdict == "inconclusive":
-        return f"Inconclusive: no group is shown to fall short, but these have too few cases to judge: {names}.{demand}"
+        return f"Inconclusive: {_not_ruled_out(audit)}. Unproven: {names}.{demand}{_only_reported(audit)}"
     standing = [failure for failure in failures if failure["waiver"] is None]
     if standing:
         return f"Fail: {_worst(standing)}"
-    return f"Fail, but waived: {_worst(failures)}" + (f" Unproven: {names}.{demand}" if unproven else "")
+    return f"Fail, but waived: {_worst(failures)}" + (f" Unproven: {names}.{demand}" if audit.unproven else "")
+
+
+def _shown(audit: Any) -> str:
+    rates = "average error is" if audit.tally.kind == "errors" else "sensitivity and specificity are"
+    measures = {"rates": rates, "calibration": "calibration and AUC are"}
+    by_kind = {
+        kind: [rule.column for rule in audit.policy.groups if rule.gate and rule.gate_on == kind] for kind in measures
+    }
+    parts = [
+        f"in every group of {listed(columns, 10)}, {measures[kind]} shown to be within the allowed gap"
+        for kind, columns in by_kind.items()
+        if columns
+    ]
+    return "; ".join(parts) + (", and no intersection of them is shown to fail" if len(by_kind["rates"]) > 1 else "")
+
+
+def _only_reported(audit: Any) -> str:
+    failing = [each for each in audit.judged if not each.gated and (each.verdicts == FAIL).any()]
+    columns = listed(" and ".join(each.family.columns) for each in failing)
+    return f" Some groups that are only reported do fail, by: {columns}." if failing else ""
+
+
+def _not_ruled_out(audit: Any) -> str:
+    gap, rows = audit.largest_gap, audit.rows_to_collect
+    if not gap:
+        return "there are no rows to judge by"
+    who = f"everyone outside {gap['name']}" if gap["favoured"] and gap["measure"] != "bias" else gap["name"]
+    who += "" if gap["class"] is None else f", on class {gap['class']}"
+    measure, most, limit = gap["measure"].replace("_", " ").replace("auc", "AUC"), gap["at_most"], gap["limit"]
+    if most is None:
+        worst = f"a gap of any size in {measure} for {who}"
+    elif gap["is_ratio"]:
+        worst = f"a {measure} of {most:.2f} for {who} (limit {limit:g})"
+    elif measure == "bias":
+        worst = f"a gap in mean error of {most:.2f} standard deviations for {who} (limit {limit:g})"
+    else:
+        worst = f"a gap in {measure} of {100 * most:.1f} points for {who} (limit {100 * limit:g})"
+    more = f"about {rows:,} more rows like these" if rows else "cases of every class in every group"
+    return f"the data cannot rule out {worst}, and a verdict needs {more}"
 
 
 def _worst(failures: Sequence[Entry]) -> str:
@@ -52,6 +90,13 @@ def failure_text(failure: Entry) -> str:
     if failure["is_ratio"]:
         does = _RATIO_WORDS[measure].format(times="many times" if shortfall is None else f"{shortfall:.2f} times")
         finding = f"{does} as for {ahead} (limit {limit:g})"
+    elif measure == "calibration":
+        way = "high" if failure["value"] > 0 else "low"
+        finding = (
+            f"gives probabilities that are {100 * shortfall:.1f} points too {way} on average (limit {100 * limit:g})"
+        )
+    elif measure == "auc":
+        finding = f"has an AUC of {worse:.2f}, against {better:.2f} for {ahead} (limit {limit:g})"
     elif measure == "bias":
         size = "" if shortfall is None else f"a gap of {shortfall:.2f} standard deviations of the target; "
         finding = f"is off by {worse:+,.4g} on average, against {better:+,.4g} for {ahead} ({size}limit {limit:g})"

@@ -15,6 +15,8 @@ class GroupRule(Settings):
     """Cut a number into bands. Each cut starts a band: [18, 65] gives under 18, 18 to under 65, and 65 or over."""
     gate: bool = True
     """False reports this column's groups without letting them block a model."""
+    gate_on: Literal["rates", "calibration"] = "rates"
+    """For groups that differ by nature, as ages do for death: calibration gates on calibration and on AUC instead."""
     max_gap: Share | None = None
     reference: Scalar | None = None
     """Compare the other groups with this one, not with all other rows."""
@@ -44,6 +46,10 @@ class Policy(Settings):
     """Regression: how far a group's mean signed error may differ, in standard deviations of the target."""
     max_error_ratio: float | None = Field(default=None, gt=1)
     """How many times the others' error rate (regression: absolute error) a group's may be."""
+    max_calibration_error: float = Field(default=0.05, gt=0, le=1)
+    """With gate_on calibration: how far a group's mean probability may be from its observed share."""
+    max_auc_gap: float = Field(default=0.10, gt=0, le=1)
+    """With gate_on calibration: how far a group's AUC may fall short of that within the other groups."""
     require_pass: bool = False
     """Promote only on a pass, not on an inconclusive verdict."""
     waivers: tuple[Waiver, ...] = ()

@@ -27,7 +27,8 @@ _ROWS_A_COMBINATION = 5
 """With this many rows for each possible combination of values, every row has look-alikes by chance."""
 _MOST_VALUES_OF_A_SCALE = 50
 _LARGE_SET, _LARGEST_SHARE = 10, 0.05
-_SHARE_OF_MIXED_SETS, _MOST_DISAGREEMENT = 0.1, 0.2
+_MOST_DISAGREEMENT = 0.2
+"""As a share of how often two rows taken at random have different labels."""
 _LONGEST_CHAIN = 50
 _NO_HASHES = np.zeros(0, np.uint64)
 
@@ -57,8 +58,11 @@ class Copies:
 
 def find_copies(client: Client, contract: Contract, parts: list[Part], rows: int, folder: Storage) -> Storage:
     """Returns the file that `read_copies` takes."""
-    is_coarse, slices = submit(client, "count values", _is_coarse, contract, parts, rows), -(-rows // _ROWS_A_TASK)
-    found = [submit(client, "find copies", _links, contract, parts, is_coarse, i, slices) for i in range(slices)]
+    combinations, slices = (
+        submit(client, "count values", _combinations, contract, parts, rows),
+        -(-rows // _ROWS_A_TASK),
+    )
+    found = [submit(client, "find copies", _links, contract, parts, combinations, i, slices) for i in range(slices)]
     return submit(client, "join copies", _join, found, folder).result()
 
 
@@ -69,15 +73,15 @@ def read_copies(file: Storage) -> Copies:
         return stored.loads(stream.read())
 
 
-def _is_coarse(contract: Contract, parts: list[Part], rows: int) -> bool:
+def _combinations(contract: Contract, parts: list[Part], rows: int) -> float:
+    """How many different rows the columns' values allow: endless with a measure or a text among them."""
     columns, share = content_columns(contract), min(1, _ROWS_TO_COUNT_VALUES / rows)
     combinations = 1.0
-    for some in (columns[:10], columns[10:]):  # The first few nearly always settle it.
+    for some in (columns[:10], columns[10:100]):  # The first few nearly always settle it.
         sample = pa.concat_tables(part.read(some, (0, share)) for part in parts)
-        combinations *= prod(_possible_values(sample, name) for name in some)
-        if combinations * _ROWS_A_COMBINATION > rows:
-            return False
-    return True
+        if np.isinf(combinations := combinations * prod(_possible_values(sample, name) for name in some)):
+            break
+    return combinations
 
 
 def _possible_values(sample: pa.Table, name: str) -> float:
@@ -87,7 +91,7 @@ def _possible_values(sample: pa.Table, name: str) -> float:
     return float(seen) if pa.types.is_floating(values.type) and pc.floor(values).equals(values) else np.inf
 
 
-def _links(contract: Contract, parts: list[Part], is_coarse: bool, slice_: int, slices: int) -> Copies:
+def _links(contract: Contract, parts: list[Part], combinations: float, slice_: int, slices: int) -> Copies:
     """Among one slice of the contents: each copy's key, beside the key of a row that it repeats."""
     target = [contract.target] if contract.target else []
     pieces = []
@@ -96,6 +100,7 @@ def _links(contract: Contract, parts: list[Part], is_coarse: bool, slice_: int, 
         table = table.filter(draw(table[CONTENT].to_numpy(), 0, slices) == slice_) if slices > 1 else table
         pieces.append((table[CONTENT].to_numpy(), table[KEY].to_numpy(), hash_rows(table, target)))
     contents, keys, labels = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+    is_coarse = combinations * _ROWS_A_COMBINATION <= len(contents) * slices
     if contract.id:  # The rows of one id are a unit already.
         once = ~pd.Index(combine(contents, keys)).duplicated()
         contents, keys, labels = contents[once], keys[once], labels[once]
@@ -108,11 +113,12 @@ def _links(contract: Contract, parts: list[Part], is_coarse: bool, slice_: int, 
     rows = rows.sort_values(list(rows), ignore_index=True)
     alike = rows.groupby(["content", "label"]).size()
     sizes, pairs = (counts.groupby("content").sum() for counts in (alike, alike * (alike - 1)))
-    is_mixed, all_pairs = pairs < sizes * (sizes - 1), (sizes * (sizes - 1)).sum()
-    labels_agree = bool(target) and 1 - pairs.sum() / all_pairs < _MOST_DISAGREEMENT * chance
-
+    # Each set counts once, or a few large sets, such as that of blank rows, would outvote all the others.
+    disagreement = 1 - pairs / (sizes * (sizes - 1))
+    labels_agree = bool(target) and disagreement.mean() < _MOST_DISAGREEMENT * chance
     is_large = sizes >= _LARGE_SET
-    large_sets_are_people = not target or is_mixed[is_large].sum() >= max(1, _SHARE_OF_MIXED_SETS * is_large.sum())
+    large_sets_differ = not target or disagreement[is_large].mean() >= _MOST_DISAGREEMENT * chance
+    large_sets_are_people = large_sets_differ and (np.isfinite(combinations) or not target)
     is_common = is_large & (large_sets_are_people | (sizes > _LARGEST_SHARE * len(contents) * slices))
     # An id or a time says that rows are different observations, unless their labels give them away.
     all_common = is_coarse or bool((contract.id or contract.time) and not labels_agree)

@@ -35,6 +35,7 @@ _FEWEST_ROWS_IN_A_WINDOW = 50
 @dataclass(frozen=True)
 class Dataset:
     validated: Validated
+    storage: Storage
     everything: Rows
     group_counts: pd.DataFrame
     """COUNT by SIDE, the group columns, and LABEL where the target is one."""
@@ -76,12 +77,12 @@ class Dataset:
     def describe(self) -> dict[str, Any]:
         contract = self.contract
         method = "time" if contract.time else "id" if contract.id else "row"
-        cuts = {name: self._time_text(getattr(self.split, name)) for name in ("start", "validation_from", "test_from")}
+        cuts = {name: self.time_text(getattr(self.split, name)) for name in ("start", "validation_from", "test_from")}
         sizes = {name: self.rows(side).count for side, name in enumerate(SIDE_NAMES)}
         copies = {"copies": self.copied_rows}
         return {"by": method, "separate_test_set": self.split.has_test_files, "rows": sizes} | cuts | copies
 
-    def _time_text(self, time: float | None) -> str | None:
+    def time_text(self, time: float | None) -> str | None:
         if time is None or self.contract.time is None:
             return None
         is_date = self.contract.all_columns[self.contract.time].type == "datetime"
@@ -121,7 +122,7 @@ def split_rows(
     for file in (storage / "split").children():
         if file not in (rows.copies, rows.barred) and not file.name.endswith(".learned"):
             file.remove()
-    return Dataset(validated, rows, group_counts, copied, times)
+    return Dataset(validated, storage, rows, group_counts, copied, times)
 
 
 def _about_copies(file: Storage) -> tuple[int, bool]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlpipe.data.copies import read_copies
-from mlpipe.data.keys import FINGERPRINT, KEY, UNIT, draw
+from mlpipe.data.keys import FINGERPRINT, KEY, UNIT, draw, is_among
 from mlpipe.data.parts import Part, Span
 from mlpipe.data.split import Split
 from mlpipe.io.arrays import as_floats
@@ -33,6 +33,10 @@ class Rows:
     """Which folds of a cross-validation are in."""
     times_from: tuple[float | None, ...] | None = None
     """For each part, the time before which its rows are left out."""
+    times: tuple[float, float] | None = None
+    """From the first, and before the second."""
+    apart_from: "Rows | None" = None
+    """Rows that share a unit with any of these are left out."""
 
     def blocks(self, most_rows: int) -> list[Self]:
         """Random samples that together are these rows. All rows of an id are in one."""
@@ -58,6 +62,8 @@ class Rows:
         """In the order of their hashes: random, and the same however the rows are cut into files."""
         needed = [*columns, FINGERPRINT, *([self.split.time] if self.split.time else [])]
         table = pa.concat_tables(self._of_part(place, needed) for place in range(len(self.parts))).unify_dictionaries()
+        if self.apart_from:
+            table = table.filter(~is_among(table[UNIT].to_numpy(), np.unique(self.apart_from.load([])[UNIT])))
         keys = table[KEY].to_numpy()
         if (keys[1:] > keys[:-1]).all():
             return table.combine_chunks()
@@ -76,4 +82,7 @@ class Rows:
             wanted &= np.array(self.folds)[draw(table[UNIT].to_numpy(), _FOLD, len(self.folds))]
         if self.times_from and (since := self.times_from[place]) is not None:
             wanted &= as_floats(table[self.split.time]) >= since
+        if self.times:
+            times = as_floats(table[self.split.time])
+            wanted &= (self.times[0] <= times) & (times < self.times[1])
         return table.append_column(SIDE, pa.array(sides, pa.int8())).filter(wanted)

@@ -12,10 +12,12 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from mlpipe.features.encoded import Encoded
+from mlpipe.features.encoded import Encoded, Term
 
 STYLE = "style"
 """The parameter in which a fit names the set of defaults that it chose, if it tried several."""
+MONOTONE, LOSS = "monotone", "loss"
+"""The parameters that hold 1 or -1 by column, and a regression's loss if that is not squared."""
 STOPPED_ON = "rows_stopped_on"
 """The parameter in which a fit gives its rows, so that a fit on more of them can go on for longer."""
 
@@ -69,6 +71,10 @@ class Estimator:
     """Higher for slower ones, which then start first."""
     uses_eval_set: ClassVar[bool] = False
     """To stop early, or to choose among settings."""
+    keeps_monotone: ClassVar[bool] = False
+    takes_monotone: ClassVar[bool] = False
+    """It is told the directions, in `params`."""
+    takes_loss: ClassVar[bool] = False
     takes_sample: ClassVar[bool] = True
     holds_rows: ClassVar[bool] = False
     explanation: ClassVar[str] = "feature importance"
@@ -105,6 +111,11 @@ class Estimator:
 
     def predict(self, x: Encoded) -> np.ndarray:
         return self.predict_proba(x).argmax(axis=1) if self.n_classes else self.decision_function(x)[:, 0]
+
+    def _directions(self, terms: list[Term]) -> list[int]:
+        """For each column of a matrix: 1 or -1 if the score must rise or fall with it, and else 0."""
+        wanted = self.params.get(MONOTONE, {})
+        return [wanted.get(term.source.column, 0) if term.kind == "number" else 0 for term in terms]
 
     def _target_scale(self, y: np.ndarray) -> tuple[float, float]:
         """A centre and a scale that bring a regression's target near zero and one, as float32 fits need."""
@@ -183,6 +194,9 @@ def mean_loss(raw: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: int) 
     else:
         losses = logsumexp(raw, axis=1) - raw[np.arange(len(y)), y]
     return float(weight @ losses / (weight.sum() or 1))
+
+
+TWEEDIE_POWERS = {"poisson": 1.0, "tweedie": 1.5}
 
 
 def one_hot(y: np.ndarray, outputs: int) -> np.ndarray:

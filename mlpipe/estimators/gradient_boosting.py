@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from mlpipe.estimators import lightgbm_trees
-from mlpipe.estimators.base import STOPPED_ON, STYLE, Batch, Estimator, mean_loss
+from mlpipe.estimators.base import LOSS, MONOTONE, STOPPED_ON, STYLE, TWEEDIE_POWERS, Batch, Estimator, mean_loss
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
 _ROWS_FOR_STYLES, _CELLS_FOR_DEEP_TREES, _CELLS_FOR_RANDOM_CUTS = 1000, 4_000_000, 300_000
-_MOST_EXTRA_ROUNDS = 1.3
+_MOST_EXTRA_ROUNDS = 1.4
 _ROWS_TO_BAG = 12_000
 """Leaving rows out of each round steadies a fit on few rows, and only blurs one on many."""
 _CELLS_TO_HALVE_STEPS, _ROUNDS_TO_HALVE_STEPS = 2_000_000, 600
@@ -24,9 +24,12 @@ class Boosted:
     trees: str
     center: float
     scale: float
+    is_log: bool = False
+    """The trees give the logarithm of a mean."""
 
     def margins(self, x: Encoded) -> np.ndarray:
-        return lightgbm_trees.margins(self.trees, x.for_trees()) * self.scale + self.center
+        raw = lightgbm_trees.margins(self.trees, x.for_trees())
+        return (np.exp(raw) if self.is_log else raw) * self.scale + self.center
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> None:
         return None
@@ -81,7 +84,7 @@ def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict
 
 
 class GradientBoosting(Estimator):
-    uses_eval_set = True
+    uses_eval_set = keeps_monotone = takes_monotone = takes_loss = True
     block_cells, block_rows, is_narrow, priority = 90e6, 1_500_000, True, 3
     parameters = lightgbm_trees.parameters()
     search_space = {
@@ -126,6 +129,12 @@ class GradientBoosting(Estimator):
     ) -> tuple[Boosted, dict[str, Any]]:
         center, scale = self._target_scale(rows.y)
         setup: dict[str, Any] = lightgbm_trees.objective(self.n_classes) | {"seed": self.random_state} | params
+        policy = {name: self.params[name] for name in (MONOTONE, LOSS) if name in self.params}
+        if MONOTONE in policy:
+            setup["monotone_constraints"] = self._directions(rows.x.tree_terms())
+        if LOSS in policy:
+            center, scale = 0.0, center or 1.0
+            setup |= {"objective": policy[LOSS], "tweedie_variance_power": TWEEDIE_POWERS["tweedie"]}
         rounds, stop_on = setup.pop("num_iterations"), None
         if eval_set is not None:
             rarest_share = np.bincount(rows.y).min() / len(x) if self.n_classes == 2 else 1
@@ -133,6 +142,6 @@ class GradientBoosting(Estimator):
             setup["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest_share)
             stop_on = (eval_set.x.for_trees(), (eval_set.y - center) / scale, eval_set.weight)
         trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, stop_on)
-        return Boosted(trees, center, scale), params | {
+        return Boosted(trees, center, scale, LOSS in policy), params | policy | {
             "num_iterations": lightgbm_trees.booster(trees).current_iteration()
         }

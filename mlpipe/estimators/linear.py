@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlpipe.estimators.base import Batch, MergingEstimator, average, parameters_of
+from mlpipe.estimators.base import LOSS, MONOTONE, TWEEDIE_POWERS, Batch, MergingEstimator, average, parameters_of
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.numbers import NumberScale
 from mlpipe.stored import stored
 
-_TERMS_SHOWN = 30
+_TERMS_SHOWN, _LARGEST_LOG = 30, 100
 # The columns are centred, so a fit without an intercept would not go through the user's zero.
 _MEANINGLESS = {"fit_intercept", "intercept_scaling", "copy_X"}
 # What suits TF-IDF. The words are scaled so that they get this where the other columns get their default.
 _C_FOR_WORDS = 10.0
 _ALPHA_FOR_WORDS = 1.5
+_ALPHA_FOR_LOGS = 1e-4
 
 
 @stored
@@ -29,10 +30,13 @@ class Linear:
     gives_log_odds: bool
     word_weights: list[np.ndarray] = field(default_factory=list)
     """For each text, by [bucket, output]."""
+    is_log: bool = False
+    """The line gives the logarithm of a mean."""
 
     def margins(self, x: Encoded) -> np.ndarray:
         of_words = sum(words @ weights for words, weights in zip(x.words, self.word_weights, strict=True))
-        return x.without_summaries().for_linear() @ self.weights + self.intercepts + of_words
+        line = x.without_summaries().for_linear() @ self.weights + self.intercepts + of_words
+        return np.exp(np.minimum(line, _LARGEST_LOG)) if self.is_log else line
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
         """Coefficients in the columns' own units, the strongest first. Words are hashed, and have no names to show."""
@@ -51,6 +55,7 @@ class Linear:
         ]
         return {
             "kind": "coefficients",
+            "is_log": self.is_log,
             "terms": rows,
             "intercepts": dict(zip(outputs, intercepts.tolist(), strict=True)),
         }
@@ -89,6 +94,7 @@ def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
 
 class LinearRegression(MergingEstimator):
     tasks = ("regression",)
+    keeps_monotone = takes_monotone = takes_loss = True
     priority, explanation = 0.3, "coefficients"
     search_space = {"alpha": [0.1, 1, 10, 100, 1000]}
 
@@ -104,17 +110,34 @@ class LinearRegression(MergingEstimator):
         blocks += [words * stretch for words in x.words]
         matrix = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr") if x.words else blocks[0]
         params = defaults | _needed_by(self.params) | self.params
-        model = _estimator(self.n_classes).set_params(random_state=self.random_state, **params)
+        model, directions = self._model(params), np.array(self._directions(x.linear_terms()))
         is_usual = params.get("solver") == "newton-cholesky" and not self.params
         with warnings.catch_warnings():
             if is_usual and _start_near_the_answer(model, matrix, rows):
                 warnings.simplefilter("ignore")  # It is stopped early on purpose.
             model.fit(matrix, rows.y, sample_weight=rows.weight)
+        # The best line under the constraint has no slope where the free one slopes the wrong way.
+        kept = np.ones(matrix.shape[1])
+        while len(wrong := np.flatnonzero(model.coef_.ravel()[: len(directions)] * directions < 0)):
+            kept[wrong] = 0
+            model.fit(matrix @ sparse.diags_array(kept), rows.y, sample_weight=rows.weight)
+            model.coef_ *= kept
         weights, *of_words = np.split(
             np.atleast_2d(model.coef_).T, np.cumsum([block.shape[1] for block in blocks[:-1]])
         )
         word_weights = [np.ascontiguousarray(block * stretch) for block in of_words]
-        return Linear(weights, np.atleast_1d(model.intercept_), self.n_classes > 0, word_weights), params
+        return Linear(
+            weights, np.atleast_1d(model.intercept_), self.n_classes > 0, word_weights, LOSS in params
+        ), params
+
+    def _model(self, params: dict[str, Any]) -> Any:
+        from sklearn.linear_model import TweedieRegressor
+
+        if LOSS in params:
+            penalty = self.params.get("alpha", _ALPHA_FOR_LOGS)
+            return TweedieRegressor(power=TWEEDIE_POWERS[params[LOSS]], link="log", alpha=penalty, max_iter=300)
+        settings = {name: value for name, value in params.items() if name != MONOTONE}
+        return _estimator(self.n_classes).set_params(random_state=self.random_state, **settings)
 
     @staticmethod
     def merge(models: list[Linear], shares: np.ndarray) -> Linear:
@@ -123,7 +146,7 @@ class LinearRegression(MergingEstimator):
             average([m.intercepts for m in models], shares),
         )
         word_weights = [average(blocks, shares) for blocks in zip(*(m.word_weights for m in models), strict=True)]
-        return Linear(weights, intercepts, models[0].gives_log_odds, word_weights)
+        return Linear(weights, intercepts, models[0].gives_log_odds, word_weights, models[0].is_log)
 
 
 class LogisticRegression(LinearRegression):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from mlpipe.estimators import extra_trees, lightgbm_trees
-from mlpipe.estimators.base import STYLE, Batch, Fitted, MergingEstimator, one_hot
+from mlpipe.estimators.base import MONOTONE, STYLE, Batch, Fitted, MergingEstimator, one_hot
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -73,7 +73,7 @@ def _squared_error(model: Fitted, check: Batch) -> float:
 
 
 class RandomForest(MergingEstimator):
-    uses_eval_set = True
+    uses_eval_set = keeps_monotone = takes_monotone = True
     block_rows, is_narrow, priority = 300_000, True, 2
     parameters = lightgbm_trees.parameters()
     search_space = {"min_data_in_leaf": [1, 3, 10, 30], "feature_fraction_bynode": [0.2, 0.4, 0.7]}
@@ -100,6 +100,11 @@ class RandomForest(MergingEstimator):
         params = _defaults(len(x), x.shape[1], self.n_classes, self.n_blocks) | lightgbm_trees.main_names(self.params)
         # Squared error on a 0/1 target is the Gini criterion, and makes each leaf its class's share.
         setup: dict[str, Any] = {"boosting": "rf", "objective": "regression", "seed": self.random_state} | params
+        if MONOTONE in self.params:
+            setup["monotone_constraints"], params[MONOTONE] = (
+                self._directions(rows.x.tree_terms()),
+                self.params[MONOTONE],
+            )
         rounds = max(_FEWEST_TREES_A_BLOCK, -(-setup.pop("num_iterations") // self.n_blocks))
         center, scale = self._target_scale(rows.y)
         classes = [1] if self.n_classes == 2 else range(self.n_classes)

@@ -45,6 +45,12 @@ class Classification(Supervised):
     def check(cls, contract: Contract) -> None:
         if contract.target is None:
             raise ContractError(("target",), "classification needs the column to predict. Add `target:`.")
+        if contract.loss != "squared":
+            raise ContractError(("loss",), "this is for regression. Remove it.")
+        for name in (
+            name for name, column in contract.features.items() if column.monotone and contract.positive is None
+        ):
+            raise ContractError(("columns", name, "monotone"), "this needs two classes. Add `positive:`, or remove it.")
         if contract.positive is None and contract.operating_point != OperatingPoint():
             raise ContractError(("operating_point",), "this needs two classes. Add `positive:`, or remove it.")
         if contract.positive is None and contract.fairness.repair == "group_thresholds":

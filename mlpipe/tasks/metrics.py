@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import xlogy
 
 Z_95 = 1.959964
 _SMALLEST_CHANCE = 1e-15
@@ -40,6 +41,11 @@ class Outcome:
 
     def __getitem__(self, rows: Any) -> Self:
         return replace(self, value=self.value[rows], scores=None if self.scores is None else self.scores[rows])
+
+    @staticmethod
+    def joined(parts: "list[Outcome]") -> "Outcome":
+        scores = None if parts[0].scores is None else np.vstack([np.asarray(part.scores) for part in parts])
+        return Outcome(np.concatenate([part.value for part in parts]), scores)
 
 
 @dataclass(frozen=True)
@@ -182,6 +188,20 @@ def _r2(truth: Truth, outcome: Outcome) -> Measured:
         return Measured(np.nan)
     unexplained = errors.value / total.value
     return Measured(1 - unexplained, (unexplained * total.influence - errors.influence) / total.value)
+
+
+def deviance(power: float) -> Metric:
+    """Tweedie's, which at a power of 1 is Poisson's."""
+
+    def measure(truth: Truth, outcome: Outcome) -> Measured:
+        y = np.maximum(truth.y, 0)
+        predicted = np.maximum(outcome.value, 1e-3 * (y.mean() or 1))  # A predicted zero would cost endlessly much.
+        if power == 1:
+            return mean(2 * (xlogy(y, y / predicted) - y + predicted), truth.weight)
+        low, high = 1 - power, 2 - power
+        return mean(2 * (y**high / (low * high) - y * predicted**low / low + predicted**high / high), truth.weight)
+
+    return Metric(measure, -1, (0, np.inf))
 
 
 _OF_ANY_CLASSES = {

@@ -12,11 +12,15 @@ from mlpipe.auditing.tally import Tally, tally_errors
 from mlpipe.contract.load import ContractError
 from mlpipe.contract.model import Contract
 from mlpipe.contract.policy import OperatingPoint
+from mlpipe.errors import InputError
+from mlpipe.estimators.base import TWEEDIE_POWERS
 from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.io.arrays import as_floats
-from mlpipe.tasks.base import BLEND, DecisionRule, Supervised
+from mlpipe.tasks.base import BLEND, DecisionRule, Supervised, Task
 from mlpipe.tasks.decision_rules import Quantity
-from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth
+from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth, deviance
+
+_ROWS_TO_CHECK = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Regression(Supervised):
     fallback_metric = "rmse"
 
     @classmethod
+    def variant(cls, contract: Contract) -> type[Task]:
+        return {"squared": Regression, "poisson": PoissonRegression, "tweedie": TweedieRegression}[contract.loss]
+
+    @classmethod
     def check(cls, contract: Contract) -> None:
         if contract.target is None:
             raise ContractError(("target",), "regression needs the column to predict. Add `target:`.")
@@ -33,6 +41,7 @@ class Regression(Supervised):
             ("positive",): contract.positive is not None,
             ("operating_point",): contract.operating_point != OperatingPoint(),
             ("fairness", "repair"): contract.fairness.repair == "group_thresholds",
+            ("fairness", "groups"): any(rule.gate_on != "rates" for rule in contract.fairness.groups),
         }
         for place in (place for place, is_set in for_classes.items() if is_set):
             raise ContractError(place, "this is for two classes, not for regression. Remove it.")
@@ -60,3 +69,29 @@ class Regression(Supervised):
     def weak_slices(self, frame: Any, truth: Truth, outcome: Outcome, confirm: np.ndarray) -> list[dict[str, Any]]:
         errors = np.abs(outcome.value - truth.y)
         return find_weak_slices(frame, None, outcome.value, self.contract.seed, loss=errors, confirm=confirm)
+
+
+@dataclass(frozen=True)
+class PoissonRegression(Regression):
+    """For a target that is never negative. The candidates are compared by the loss's deviance."""
+
+    metrics = {"deviance": deviance(TWEEDIE_POWERS["poisson"]), **REGRESSION_METRICS}
+
+    def check_rows(self, rows: Any, broken: dict[str, int], read: int) -> None:
+        if (self.target(rows.first(_ROWS_TO_CHECK).load([self.contract.target])) < 0).any():
+            problem = (
+                f"`loss: {self.contract.loss}` needs a target that is never negative, and {self.contract.target!r} is."
+            )
+            raise InputError(f"{problem} Give its column `minimum: 0` to quarantine those rows, or remove `loss`.")
+
+    def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
+        column = self.contract.all_columns[str(self.contract.target)]
+        return Quantity(str(self.contract.target), minimum=max(column.minimum or 0, 0), maximum=column.maximum)
+
+    def terms(self) -> list[Any]:
+        return [*super().terms(), self.contract.loss]
+
+
+@dataclass(frozen=True)
+class TweedieRegression(PoissonRegression):
+    metrics = {"deviance": deviance(TWEEDIE_POWERS["tweedie"]), **REGRESSION_METRICS}

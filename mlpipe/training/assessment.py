@@ -45,6 +45,7 @@ def assess_outcome(
         name: float(np.hypot(figure.error(truth.ids), (task.metrics[name].is_share) / fewest))
         for name, figure in measured.items()
     }
+    with_curves = with_curves or any(rule.gate_on != "rates" for rule in task.contract.fairness.groups)
     return Assessment(decision_rule, metrics, errors, task.tally(truth, outcome, decision_rule, with_curves))
 
 
@@ -70,4 +71,6 @@ def _tightened(policy: Policy) -> Policy:
         return {name: value * _CAUTIOUS_LIMIT for name in limits if (value := getattr(settings, name)) is not None}
 
     groups = tuple(rule.model_copy(update=tight(rule, "max_gap")) for rule in policy.groups)
-    return policy.model_copy(update={"groups": groups, **tight(policy, "max_gap", "max_bias")})
+    return policy.model_copy(
+        update={"groups": groups, **tight(policy, "max_gap", "max_bias", "max_calibration_error", "max_auc_gap")}
+    )

@@ -25,6 +25,8 @@ class Candidate:
     member_rules: tuple[DecisionRule, ...] = ()
     """Of a blend: they bring its members' margins to one scale."""
     repair_of: "Candidate | None" = None
+    aim: tuple[bool, int] | None = None
+    """Of a repair: whether it aims at a proof, and which of the ever looser aims it has."""
 
     @property
     def unrepaired(self) -> "Candidate":
@@ -61,14 +63,23 @@ def candidates_of(task: Task, assessments: dict[str, Assessment], margins: Margi
     return [*singles, replace(blend, assessment=assess(task, blend.margins(margins), truth))]
 
 
-def repairs_of(task: Task, candidate: Candidate, margins: Margins, truth: Truth, hints: Any) -> list[Candidate]:
+def repairs_of(
+    task: Task, candidate: Candidate, margins: Margins, truth: Truth, hints: Any, to_prove: bool
+) -> list[Candidate]:
     """From the tightest aim to the loosest."""
     scores, plain = candidate.margins(margins), candidate.assessment.decision_rule
+    rules = with_pass_required(task, to_prove).repair_rules(plain.outcome(scores), hints, truth)
     repaired = replace(candidate, name=f"{candidate.name}_repaired", repair_of=candidate)
+    with_rules = (replace(plain, rule=rule) for rule in rules)  # type: ignore[type-var]
     return [
-        replace(repaired, assessment=assess(task, scores, truth, replace(plain, rule=rule), hints))  # type: ignore[type-var]
-        for rule in task.repair_rules(plain.outcome(scores), hints, truth)
+        replace(repaired, assessment=assess(task, scores, truth, rule, hints), aim=(to_prove, step))
+        for step, rule in enumerate(with_rules)
     ]
+
+
+def with_pass_required(task: Task, is_required: bool) -> Task:
+    policy = task.contract.fairness.model_copy(update={"require_pass": is_required})
+    return replace(task, contract=task.contract.model_copy(update={"fairness": policy}))
 
 
 def ranked(task: Task, candidates: list[Candidate]) -> list[Candidate]:

@@ -1,42 +1,37 @@
 """How the champion stands on today's data: beside the challenger on the test rows, and on the rows that are new."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from distributed import Client, Future
+from distributed import Client
 
 from mlpipe.data.dataset import Dataset
+from mlpipe.data.keys import FINGERPRINT, is_among
 from mlpipe.data.rows import SIDE, Rows
-from mlpipe.data.split import TEST, TRAINING, UNUSED, VALIDATION, Split
+from mlpipe.data.split import TEST, TRAINING, UNUSED, VALIDATION
 from mlpipe.errors import DamagedModel
 from mlpipe.futures import submit
 from mlpipe.io.arrays import as_floats
 from mlpipe.io.storage import Storage
 from mlpipe.model.model import Model, load_model
 from mlpipe.tasks.base import Task, Verdict
-from mlpipe.tasks.metrics import Truth
 from mlpipe.tracking.state import State
-from mlpipe.training.assessment import Assessment, assess_outcome
+from mlpipe.training.assessment import Assessment, Failures, assess_outcome
 from mlpipe.training.drift import drift
 from mlpipe.training.evaluation import CHALLENGER, Scored
-from mlpipe.training.faults import (
-    ALPHA,
-    Fault,
-    Kind,
-    Reference,
-    clear_faults,
-    faults_to_rule_out,
-    gate_faults,
-    reference_of,
-)
-from mlpipe.training.learned import Exposure, Record, Summary
+from mlpipe.training.faults import ALPHA, Fault, Reference, clear_faults, faults_to_rule_out, gate_faults, reference_of
+from mlpipe.training.learned import Record, Summary, record_of
 from mlpipe.training.loading import holdout_of, load_table, rows_at_once
 from mlpipe.training.packaging import misfit
+from mlpipe.training.shortlist import Shortlist
 
-_ROWS_TO_COMPARE_ON = 200
-"""Or half of the test rows, if that is fewer."""
+Cohort = Literal["test", "latest", "new"]
+"""The test rows; the rows since the last training, or since the champion began to fail; all since its own training."""
+_ROWS_TO_COMPARE_ON = (5, 200)
+"""A tenth of the test rows are needed, within these bounds."""
+_FEWEST_NEW_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ class Champion:
 
 @dataclass(frozen=True)
 class Comparison:
-    """On the test rows that neither model learned from."""
+    """On the test rows, each answered by a fit that did not learn from it."""
 
     champion: Assessment
     advantage: float
@@ -60,8 +55,6 @@ class Comparison:
 
 @dataclass(frozen=True)
 class NewRows:
-    """Rows that were not there when the champion was trained."""
-
     count: int
     champion: Assessment | None
     challenger: Assessment | None
@@ -75,142 +68,155 @@ class ChampionAudit:
     """Why it cannot stay, whatever its figures."""
     summary: Summary | None = None
     comparison: Comparison | None = None
-    since_training: NewRows | None = None
-    latest: NewRows | None = None
-    """Those of the files that are new in this run, and of the files that it has been failing on."""
+    new_rows: dict[Cohort, NewRows] = field(default_factory=dict)
+    """Without "new" if those are the latest."""
     latest_files: list[str] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
+    latest_since: str | None = None
+    """The last training that did not see the latest rows."""
+    faults_by_cohort: dict[Cohort, list[Fault]] = field(default_factory=dict)
     audit: Verdict | None = None
-    failures: list[dict[str, Any]] = field(default_factory=list)
+    failures: Failures = field(default_factory=list)
     """Of the gate, on any of these rows."""
-    faults_on_latest: list[Fault] = field(default_factory=list)
-    kinds: dict[str, list[Kind]] = field(default_factory=dict)
-    """Of its faults, by the rows that show them."""
     audits: int = 0
     """How often it has been audited again, this time included."""
 
+    @property
+    def since_training(self) -> NewRows | None:
+        return self.new_rows.get("new") or self.new_rows.get("latest")
+
+    @property
+    def faults(self) -> list[Fault]:
+        """Each kind once."""
+        first: dict[str, Fault] = {}
+        for cohort, faults in self.faults_by_cohort.items():
+            for fault in faults:
+                text = f"it no longer clears the gate: {fault.text}" if fault.kind == "gate" else fault.text
+                first.setdefault(
+                    fault.kind, replace(fault, text=text if cohort == "test" else f"on the new rows {text}")
+                )
+        return list(first.values())
+
+    @property
+    def alpha(self) -> float:
+        """The shares 1/2, 1/6, 1/12... sum to one, so all the audits of one champion share one 5% of false alarms."""
+        return ALPHA / (self.audits * (self.audits + 1))
+
 
 def audit_champion(
-    client: Client, task: Task, dataset: Dataset, champion: Champion, challenger: Future, test: Future, state: State
+    client: Client, task: Task, dataset: Dataset, champion: Champion, shortlist: Shortlist, state: State
 ) -> ChampionAudit:
-    """`test` holds the challenger's answers for the test rows."""
     model = submit(client, "load champion", load_model, champion.saved or b"", priority=9)
     if isinstance(model.exception(), DamagedModel):
         return ChampionAudit(champion.version, "its file is damaged")
     found, origin = submit(client, "check champion", _standing, model, task, priority=9).result()
-    split, copies = Split(**origin["split"]), dataset.everything.copies
     # Under another split the hashes differ, and nothing tells which rows it has learned from.
-    learned = None if found or split.identity != dataset.split.identity else _Learned(champion.record, copies, split)
+    record = None if found or origin["split"]["identity"] != dataset.split.identity else champion.record
     alarm = state.alarm if state.alarm.get("version") == champion.version else {}
+    since = alarm.get("since") or state.trained.get("run")
     files = dataset.validated.accepted_by_file().keys()
     unseen = files - set(origin["files"])
     latest = unseen & ((files - set(state.trained.get("files", ()))) | set(alarm.get("files", ())))
-
-    def on_rows_of(keys: set[str]) -> Future | None:
-        rows = dataset.rows_not_in(files - keys, TRAINING, VALIDATION, TEST, UNUSED)
-        return submit(client, "score new rows", _new_rows, task, rows, model, learned, challenger) if rows else None
-
-    compared = learned and submit(client, "score champion", _compare, task, model, learned, test, priority=9)
-    on_unseen = on_rows_of(unseen)
-    on_latest = on_unseen if latest == unseen else on_rows_of(latest)
+    last = record_of(dataset.storage, since) if since else champion.record
+    cohorts: dict[Cohort, tuple[set[str], list[Record]]] = {"latest": (latest, [champion.record, last])}
+    if latest != unseen or last != champion.record:
+        cohorts["new"] = (unseen, [champion.record])
+    challenger = shortlist.out_of_fold.scored if shortlist.out_of_fold else shortlist.tested
+    on_new_rows = {
+        name: submit(client, "score new rows", _new_rows, task, rows, seen_by, model, record, challenger)
+        for name, (keys, seen_by) in cohorts.items()
+        if (rows := dataset.rows_not_in(files - keys, TRAINING, VALIDATION, TEST, UNUSED))
+    }
+    copies = dataset.everything.copies
+    compared = record and submit(
+        client, "score champion", _compare, task, model, record, copies, shortlist.scored, priority=9
+    )
     measured = ChampionAudit(
         champion.version,
         found,
         champion.record.summary(),
         comparison=compared.result() if compared else None,
-        since_training=on_unseen.result() if on_unseen else None,
-        latest=on_latest.result() if on_latest else None,
+        new_rows=client.gather(on_new_rows),
         latest_files=sorted(latest),
+        latest_since=since,
         audits=state.champion_audits.get(str(champion.version), 0) + 1,
     )
-    return _with_faults(task, measured, alarm, is_latest_all=latest == unseen)
+    return _with_faults(task, measured, alarm, state.trained.get("contract") != dataset.validated.snapshot.contract)
 
 
-def _with_faults(task: Task, found: ChampionAudit, alarm: dict[str, Any], is_latest_all: bool) -> ChampionAudit:
+def _with_faults(task: Task, found: ChampionAudit, alarm: dict[str, Any], has_new_contract: bool) -> ChampionAudit:
     policy, compared = task.contract.fairness, found.comparison
-    cohorts = {"test": compared, "latest": found.latest, "new": None if is_latest_all else found.since_training}
-    assessed = {name: cohort.champion for name, cohort in cohorts.items() if cohort and cohort.champion}
+    assessed: dict[Cohort, Assessment] = {"test": compared.champion} if compared else {}
+    assessed |= {name: rows.champion for name, rows in found.new_rows.items() if rows.champion}
     if not assessed:
         return found
-    # The shares 1/2, 1/6, 1/12... sum to one, so all the audits of one champion share one 5% of false alarms.
-    alpha = ALPHA / (found.audits * (found.audits + 1)) / len(assessed)
+    alpha = found.alpha / len(assessed)
     reference: Reference = found.summary.metrics if found.summary else reference_of(next(iter(assessed.values())))
     audits, faults = {}, {}
     for name, assessment in assessed.items():
-        is_whole_test = name == "test" and compared is not None and compared.share_of_test_rows > 0.8
-        own_policy = policy if is_whole_test else policy.model_copy(update={"require_pass": False})
-        audits[name] = task.judge(assessment.tally, own_policy, alpha=alpha, failed_before=alarm.get("failures", ()))
-        others = clear_faults(task, assessment, reference, alpha, alarm.get("kinds", {}).get(name, ()))
-        if is_whole_test:
+        standing = alarm.get("kinds", {}).get(name, ())
+        # It has shown that it meets the contract, and need show that again only for another contract.
+        must_show = name == "test" and has_new_contract and compared is not None and compared.share_of_test_rows > 0.8
+        demands_pass = policy.require_pass and name == "test" and (must_show or "gate" in standing)
+        lenient = policy.model_copy(update={"require_pass": demands_pass})
+        audits[name] = task.judge(assessment.tally, lenient, alpha=alpha, failed_before=alarm.get("failures", ()))
+        others = clear_faults(task, assessment, reference, alpha, standing)
+        if must_show:
             others += [fault for fault in faults_to_rule_out(task, assessment) if fault.kind != "operating_point"]
         faults[name] = [*gate_faults(audits[name]), *others]
-    worded = {
-        fault.kind: _worded(fault, name)
-        for name, found_there in reversed(faults.items())
-        for fault in reversed(found_there)
-    }
     return replace(
         found,
-        faults=list(reversed(worded.values())),
+        faults_by_cohort={name: some for name, some in faults.items() if some},
         audit=next((audit for audit in audits.values() if not audit.clears), next(iter(audits.values()))),
         failures=[failure for audit in audits.values() for failure in audit.failures if failure["waiver"] is None],
-        faults_on_latest=faults.get("latest", []),
-        kinds={
-            name: sorted({fault.kind for fault in found_there}) for name, found_there in faults.items() if found_there
-        },
     )
-
-
-def _worded(fault: Fault, cohort: str) -> Fault:
-    text = f"it no longer clears the gate: {fault.text}" if fault.kind == "gate" else fault.text
-    return replace(fault, text=text if cohort == "test" else f"on the new rows {text}")
-
-
-@dataclass(frozen=True)
-class _Learned:
-    """What the champion has learned from."""
-
-    record: Record
-    copies: Storage
-    split: Split
-
-    def exposure(self, table: pa.Table) -> Exposure:
-        return self.record.exposure(table, self.copies, self.split)
 
 
 def _standing(champion: Model, task: Task) -> tuple[str | None, dict[str, Any]]:
     return misfit(champion, task), {name: champion.origin[name] for name in ("split", "files")}
 
 
-def _compare(task: Task, champion: Model, learned: _Learned, test: Scored) -> Comparison | None:
+def _compare(task: Task, champion: Model, record: Record, copies: Storage, test: Scored) -> Comparison | None:
     table = test.holdout.table
-    fair = ~learned.exposure(table).is_learned
-    if fair.sum() < min(_ROWS_TO_COMPARE_ON, len(table) / 2):
+    fair, outcome = record.answers(champion, table, copies)
+    if outcome is None or len(fair) < np.clip(len(table) / 10, *_ROWS_TO_COMPARE_ON):
         return None
-    truth: Truth = test.holdout.truth[fair]
-    outcome = champion.outcome(table.filter(fair))[2]
+    truth = test.holdout.truth[fair]
     gap = task.metric.measure(truth, test.outcomes[CHALLENGER][fair]) - task.metric.measure(truth, outcome)
     assessment = assess_outcome(task, truth, outcome, champion.decision_rule)
-    return Comparison(assessment, task.metric.sign * gap.value + 0.0, gap.error(truth.ids), float(fair.mean()))
+    return Comparison(assessment, task.metric.sign * gap.value + 0.0, gap.error(truth.ids), len(fair) / len(table))
 
 
-def _new_rows(task: Task, rows: Rows, champion: Model, learned: _Learned | None, challenger: Model) -> NewRows:
+def _new_rows(
+    task: Task, rows: Rows, seen_by: list[Record], champion: Model, record: Record | None, challenger: Model | Scored
+) -> NewRows:
     sample = rows.first(rows_at_once(task))
     table = load_table(task, sample)
     if rows.split.start is not None:
         table = table.filter(as_floats(table[rows.split.time]) >= rows.split.start)
-    exposure = learned and learned.exposure(table)
-    is_new = ~exposure.is_known if exposure else np.ones(len(table), bool)
+    table = table.filter(~np.any([each.has_seen(table, rows.copies) for each in seen_by], axis=0))
+    count = round(len(table) * rows.count / sample.count)
+    if not (record and len(table)):
+        return NewRows(count, None, _challenger_on(task, table, challenger), None)
+    holdout = holdout_of(task, [task.hold_out(table)])
+    fair, outcome = record.answers(champion, holdout.table, rows.copies)
+    assessment = None
+    if outcome is not None and len(fair) >= _FEWEST_NEW_ROWS:
+        assessment = assess_outcome(task, holdout.truth[fair], outcome, champion.decision_rule)
+    return NewRows(count, assessment, _challenger_on(task, table, challenger), drift(task, champion, table))
 
-    def assessed(model: Model, chosen: np.ndarray) -> Assessment | None:
-        if not chosen.any():
+
+def _challenger_on(task: Task, table: pa.Table, challenger: Model | Scored) -> Assessment | None:
+    """On those of the rows that it held out."""
+    if isinstance(challenger, Scored):
+        wanted = np.sort(table[FINGERPRINT].to_numpy())
+        rows = is_among(challenger.holdout.table[FINGERPRINT].to_numpy(), wanted)
+        if rows.sum() < _FEWEST_NEW_ROWS:
             return None
-        holdout = holdout_of(task, [task.hold_out(table.filter(chosen))])
-        return assess_outcome(task, holdout.truth, model.outcome(holdout.table)[2], model.decision_rule)
-
-    return NewRows(
-        round(is_new.sum() * rows.count / sample.count),
-        assessed(champion, is_new & ~exposure.is_learned) if exposure else None,
-        assessed(challenger, is_new & (table[SIDE].to_numpy() == TEST)),
-        drift(task, champion, table.filter(is_new)) if exposure else None,
-    )
+        truth, outcome = challenger.holdout.truth[rows], challenger.outcomes[CHALLENGER][rows]
+    else:
+        table = table.filter(table[SIDE].to_numpy() == TEST)
+        if len(table) < _FEWEST_NEW_ROWS:
+            return None
+        holdout = holdout_of(task, [task.hold_out(table)])
+        truth, outcome = holdout.truth, challenger.outcome(holdout.table)[2]
+    return assess_outcome(task, truth, outcome, challenger.decision_rule)

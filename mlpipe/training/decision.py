@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
+from mlpipe.auditing.gate import judge
 from mlpipe.data.dataset import COUNT, LABEL, Dataset
 from mlpipe.data.split import TRAINING
 from mlpipe.tasks.base import Task, Verdict
@@ -13,7 +14,7 @@ from mlpipe.tracking.state import State
 from mlpipe.training.assessment import Assessment
 from mlpipe.training.champion import Champion, ChampionAudit, audit_champion
 from mlpipe.training.evaluation import CHALLENGER, Evaluation, evaluate
-from mlpipe.training.faults import ALPHA, Fault, clear_faults, faults_to_rule_out, gate_faults, reference_of
+from mlpipe.training.faults import Fault, clear_faults, faults_to_rule_out, gate_faults, reference_of
 from mlpipe.training.learned import Summary
 from mlpipe.training.plan import FoldPlan
 from mlpipe.training.promotion import Evidence, Incumbent, Lead, Reason, decide
@@ -49,18 +50,21 @@ def judge_challenger(
     state: State,
     is_confirmed: bool,
 ) -> Decision:
-    task, model = plan.task, shortlist.tested
-    evaluation = evaluate(client, task, plan.test, model)
+    task, policy, folds = plan.task, plan.contract.fairness, shortlist.out_of_fold
+    evaluation = evaluate(client, task, plan.test, shortlist.tested, shortlist.scored)
     challenger = evaluation.assessments[CHALLENGER]
-    standing = audit_champion(client, task, dataset, champion, model, evaluation.scored, state) if champion else None
+    standing = audit_champion(client, task, dataset, champion, shortlist, state) if champion else None
     # A successor with the champion's fault would only silence the alarm.
     held_to = [*state.failed_before, *(standing.failures if standing else ())]
-    training = _training_counts(dataset, task)
-    audit = task.judge(challenger.tally, task.contract.fairness, failed_before=held_to, training=training)
-    incumbent = _incumbent(task, dataset, challenger, standing) if standing else None
+    counts = {"training": _training_counts(dataset, plan), "rows_collected": _rows_collected(dataset, plan)}
+    audit = task.judge(challenger.tally, policy, failed_before=held_to, **counts)
+    faults = faults_to_rule_out(task, challenger)
+    if folds and not plan.test and not faults:
+        faults = [fault for fault in faults_to_rule_out(task, folds.pooled.free) if fault.kind == "skill"]
+    incumbent = _incumbent(task, dataset, challenger, audit, standing) if standing else None
     evidence = Evidence(
         has_candidate=not shortlist.selection.refusal,
-        faults_on_test_rows=[*faults_to_rule_out(task, challenger), *gate_faults(audit)],
+        faults_on_test_rows=[*faults, *gate_faults(audit)],
         faults_on_new_rows=_faults_on_new_rows(task, challenger, standing) if standing else [],
         champion=incumbent,
         is_confirmed=is_confirmed,
@@ -70,19 +74,28 @@ def judge_challenger(
     return Decision(decide(evidence), evidence, evaluation, audit, standing, summary)
 
 
+def _rows_collected(dataset: Dataset, plan: FoldPlan) -> int:
+    """Those behind the audited rows, so that "how many more" counts rows to collect."""
+    return plan.test.count if plan.test and dataset.split.has_test_files else dataset.used_rows
+
+
 def _faults_on_new_rows(task: Task, overall: Assessment, champion: ChampionAudit) -> list[Fault]:
-    assessment = champion.latest and champion.latest.challenger
-    if not assessment:
-        return []
-    standing = {fault.kind for fault in champion.faults_on_latest}
-    alpha = ALPHA / (champion.audits * (champion.audits + 1))
+    found: dict[str, Fault] = {}
     lenient = task.contract.fairness.model_copy(update={"require_pass": False})
-    audit = task.judge(assessment.tally, lenient, alpha=alpha, failed_before=champion.failures)
-    others = clear_faults(task, assessment, reference_of(overall), alpha, standing - {"drop"})
-    return [*(gate_faults(audit) if "gate" in standing else ()), *(fault for fault in others if fault.kind != "drop")]
+    for cohort, rows in champion.new_rows.items():
+        if rows.challenger:
+            standing = {fault.kind for fault in champion.faults_by_cohort.get(cohort, ())}
+            alpha = champion.alpha / len(champion.new_rows)
+            audit = task.judge(rows.challenger.tally, lenient, alpha=alpha, failed_before=champion.failures)
+            faults = clear_faults(task, rows.challenger, reference_of(overall), alpha, standing - {"drop"})
+            faults = [*(gate_faults(audit) if "gate" in standing else ()), *faults]
+            found |= {fault.kind: fault for fault in faults if fault.kind != "drop" and fault.kind not in found}
+    return list(found.values())
 
 
-def _incumbent(task: Task, dataset: Dataset, challenger: Assessment, champion: ChampionAudit) -> Incumbent:
+def _incumbent(
+    task: Task, dataset: Dataset, challenger: Assessment, audit: Verdict, champion: ChampionAudit
+) -> Incumbent:
     summary, new = champion.summary, champion.since_training
     new_rows = new.count if new else 0
     growth = 1 + new_rows / (summary.rows if summary else max(1, dataset.used_rows - new_rows))
@@ -93,13 +106,27 @@ def _incumbent(task: Task, dataset: Dataset, challenger: Assessment, champion: C
     is_replaced = new_rows > 0.9 * dataset.used_rows
     return Incumbent(
         fits_contract=champion.misfit is None,
-        faults=champion.faults,
+        faults_shed=[
+            fault
+            for cohort, faults in champion.faults_by_cohort.items()
+            if cohort == "test" or champion.new_rows[cohort].challenger
+            for fault in faults
+        ],
+        proof_gained=_proof_gained(audit, champion, task),
         lead=_lead(task, challenger, champion),
         comparisons=champion.audits,
         growth=growth,
         promotions=summary.promotions if summary else 1,
         data_replaced_by_unlike=is_replaced and bool(champion.faults) and max(shifts, default=0) >= _SHIFT_THAT_HARMS,
     )
+
+
+def _proof_gained(audit: Verdict, champion: ChampionAudit, task: Task) -> float:
+    if not (task.predicted and audit.verdict == "pass" and champion.comparison):
+        return 0.0
+    theirs = judge(champion.comparison.champion.tally, task.contract.fairness)
+    gap = theirs.largest_gap if theirs.verdict == "inconclusive" else None
+    return 0.0 if not gap else gap["at_most"] / gap["limit"] - 1 if gap["at_most"] else np.inf
 
 
 def _lead(task: Task, challenger: Assessment, champion: ChampionAudit) -> Lead | None:
@@ -115,8 +142,8 @@ def _lead(task: Task, challenger: Assessment, champion: ChampionAudit) -> Lead |
     return Lead(lead, float(np.hypot(error, challenger.errors[name])), margin, is_paired=False)
 
 
-def _training_counts(dataset: Dataset, task: Task) -> pd.DataFrame:
-    counts = dataset.counts(TRAINING)
+def _training_counts(dataset: Dataset, plan: FoldPlan) -> pd.DataFrame:
+    task, counts = plan.task, dataset.counts(*plan.development.sides if plan.is_nested else [TRAINING])
     totals = {"n": counts[COUNT]}
     if task.classes == 2:
         totals["positives"] = counts[COUNT] * counts[LABEL].map(task.labels)

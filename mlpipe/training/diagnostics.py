@@ -1,7 +1,7 @@
 """Everything that is measured for the leaderboard and the report, and decides nothing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,16 @@ from distributed import Future
 
 from mlpipe.estimators.base import Batch
 from mlpipe.futures import submit
-from mlpipe.model.model import dump_model
+from mlpipe.model.model import Model, dump_model
 from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.training.assessment import Failures, validation_audit
 from mlpipe.training.candidates import Candidate, may_ship
+from mlpipe.training.evaluation import Scored
 from mlpipe.training.faults import faults_to_rule_out
 from mlpipe.training.fits import Folds
 from mlpipe.training.fitting import Fit
 from mlpipe.training.importance import probe
+from mlpipe.training.learned import LEARNED_ALL
 from mlpipe.training.learning_curve import learning_curve
 from mlpipe.training.shortlist import Shortlist
 
@@ -73,7 +75,10 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
     def start_line(candidate: Candidate) -> Line:
         entry, known = shortlist.entries[candidate.name], _known(task, candidate, chosen, failed_before)
         explained = start("explain", _about_fit, entry.fit, entry.fold.batch, candidate.assessment.decision_rule)
-        return Line(known, [explained, probes[candidate.unrepaired.name]], start("save model", dump_model, entry.model))
+        probed, model = probes[candidate.unrepaired.name], entry.model
+        if candidate.name == chosen.name:
+            model = start("finish model", _finished, task, model, shortlist.scored, probed, not folds.plan.test)
+        return Line(known, [explained, probed], start("save model", dump_model, model))
 
     candidates = shortlist.selection.candidates
     probes = {candidate.name: start_probe(candidate) for candidate in candidates if not candidate.repair_of}
@@ -83,6 +88,10 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
     return Diagnostics(
         list(map(start_line, candidates)), failed, learning_curve(folds, heaviest) if task.is_probed else None
     )
+
+
+def _finished(task: Task, model: Model, test: Scored, probed: dict[str, Any], has_learned_all: bool) -> Model:
+    return replace(model, origin=model.origin | {LEARNED_ALL: has_learned_all})
 
 
 def _known(task: Task, candidate: Candidate, chosen: Candidate, failed_before: Failures) -> dict[str, Any]:

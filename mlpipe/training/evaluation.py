@@ -8,6 +8,9 @@ import pandas as pd
 import pyarrow as pa
 from distributed import Client, Future
 
+from mlpipe.auditing.gate import judge
+from mlpipe.contract.policy import Policy
+from mlpipe.data.keys import UNIT, draw
 from mlpipe.data.rows import Rows
 from mlpipe.futures import submit
 from mlpipe.model.model import Model, load_model
@@ -15,9 +18,10 @@ from mlpipe.tasks.base import Counts, DecisionRule, Task
 from mlpipe.tasks.metrics import Outcome, Truth
 from mlpipe.training.assessment import Assessment, assess_outcome
 from mlpipe.training.loading import Holdout, holdout_of, load_table, rows_at_once
+from mlpipe.training.nested import widened
 
 CHALLENGER, UNREPAIRED = "challenger", "unrepaired"
-_ROWS_FOR_SLICES = 50_000
+_ROWS_FOR_SLICES, _HALF = 50_000, 4
 _ROWS_TO_RELOAD_ON = 200
 
 
@@ -38,17 +42,31 @@ class Evaluation:
     scored: Future
 
 
-def evaluate(client: Client, task: Task, rows: Rows, model: Future) -> Evaluation:
-    first, *others = rows.blocks(rows_at_once(task))
-    scored = submit(client, "score test rows", _score, task, first, model, priority=9)
+def start_scoring(client: Client, task: Task, rows: Rows, model: Future) -> Future:
+    """The first block of the test rows."""
+    return submit(client, "score test rows", _score, task, rows.blocks(rows_at_once(task))[0], model, priority=9)
+
+
+def evaluate(client: Client, task: Task, rows: Rows | None, model: Future, scored: Future) -> Evaluation:
+    """Without `rows`, the answers in `scored` are those of every row, out of fold."""
+    others = rows.blocks(rows_at_once(task))[1:] if rows else []
     tallies = [submit(client, "score test rows", _score_and_count, task, block, model, priority=8) for block in others]
     assessments, count = submit(client, "measure test rows", _assess, task, scored, priority=9).result()
     counted = client.gather(tallies)
-    for name, assessment in assessments.items():
-        assessments[name] = replace(
-            assessment, tally=sum((block[name] for block in counted if name in block), assessment.tally)
-        )
+    for name, first in assessments.items():
+        whole = replace(first, tally=sum((block[name] for block in counted if name in block), first.tally))
+        assessments[name] = as_audited(task, whole if rows else widened(whole, task))
     return Evaluation(assessments, count, scored)
+
+
+def as_audited(task: Task, assessment: Assessment) -> Assessment:
+    """A figure that the audit has too is taken from it, so that it has one value and one interval everywhere."""
+    if task.contract.weight or not task.predicted:
+        return assessment
+    overall = judge(assessment.tally, Policy()).to_dict()["overall"]
+    figures = {name: overall.get("auc" if name == "roc_auc" else name) for name in assessment.metrics}
+    shared = {name: figure for name, figure in figures.items() if isinstance(figure, dict)}
+    return replace(assessment, metrics=assessment.metrics | shared)
 
 
 def _score(task: Task, rows: Rows, model: Model) -> Scored:
@@ -64,40 +82,36 @@ def _score(task: Task, rows: Rows, model: Model) -> Scored:
 def _score_and_count(task: Task, rows: Rows, model: Model) -> dict[str, Counts]:
     scored = _score(task, rows, model)
     truth = scored.holdout.truth
-    return {
-        name: task.tally(truth, outcome, scored.decision_rule, name == CHALLENGER)
-        for name, outcome in scored.outcomes.items()
-    }
+    return {name: task.tally(truth, outcome, scored.decision_rule, True) for name, outcome in scored.outcomes.items()}
 
 
 def _assess(task: Task, scored: Scored) -> tuple[dict[str, Assessment], int]:
     truth, outcomes = scored.holdout.truth, scored.outcomes.items()
     return {
-        name: assess_outcome(task, truth, outcome, scored.decision_rule, name == CHALLENGER)
-        for name, outcome in outcomes
+        name: assess_outcome(task, truth, outcome, scored.decision_rule, True) for name, outcome in outcomes
     }, scored.rows
 
 
-def weak_slices(task: Task, validation: Holdout, margins: np.ndarray, test: Scored) -> list[dict[str, Any]]:
-    """Found on the validation rows and confirmed on the test rows."""
+def weak_slices(task: Task, validation: Holdout | None, margins: np.ndarray, test: Scored) -> list[dict[str, Any]]:
+    """Found on the validation rows and confirmed on the test rows or, without those, on two halves of the test rows."""
     if not task.predicted:
         return []
-    rows = slice(min(_ROWS_FOR_SLICES, rows_at_once(task) // 2))
-    outcomes = [
-        test.decision_rule.outcome(margins[rows]),
-        test.outcomes.get(UNREPAIRED, test.outcomes[CHALLENGER])[rows],
-    ]
-    scores = None if outcomes[0].scores is None else np.vstack([np.asarray(outcome.scores) for outcome in outcomes])
-    outcome = Outcome(np.concatenate([outcome.value for outcome in outcomes]), scores)
-    table = pa.concat_tables([validation.table[rows], test.holdout.table[rows]])
+    rows, answers = (
+        slice(min(_ROWS_FOR_SLICES, rows_at_once(task) // 2)),
+        test.outcomes.get(UNREPAIRED, test.outcomes[CHALLENGER]),
+    )
+    if validation:
+        outcome = Outcome.joined([test.decision_rule.outcome(margins[rows]), answers[rows]])
+        table = pa.concat_tables([validation.table[rows], test.holdout.table[rows]])
+        confirms = np.arange(len(table)) >= len(validation.table[rows])
+    else:
+        outcome, table = answers, test.holdout.table
+        confirms = draw(table[UNIT].to_numpy(), _HALF, 2) == 1
     contract = task.contract
     named = dict.fromkeys([*contract.features, *contract.group_columns])
     columns = [name for name in named if contract.all_columns[name].type not in ("text", "vector", "items")]
-    y = np.concatenate([validation.truth.y[rows], test.holdout.truth.y[rows]])
-    truth = Truth(y, np.ones(len(y)), pd.DataFrame(index=range(len(y))))
-    return task.weak_slices(
-        table.select(columns).to_pandas(), truth, outcome, np.arange(len(y)) >= len(outcomes[0].value)
-    )
+    truth = Truth(task.target(table), np.ones(len(table)), pd.DataFrame(index=range(len(table))))
+    return task.weak_slices(table.select(columns).to_pandas(), truth, outcome, confirms)
 
 
 def scores_the_same(saved: bytes, unsaved: Model, test: Scored) -> bool:

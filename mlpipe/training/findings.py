@@ -14,9 +14,11 @@ from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Z_95, finite
 from mlpipe.training.candidates import cost_of
 from mlpipe.training.decision import Decision
-from mlpipe.training.evaluation import CHALLENGER, UNREPAIRED
-from mlpipe.training.plan import FoldPlan
+from mlpipe.training.evaluation import CHALLENGER, UNREPAIRED, as_audited
+from mlpipe.training.plan import FoldPlan, describe_split
+from mlpipe.training.reasons import by_nature_text, columns_that_differ_by_nature
 from mlpipe.training.selection import Selection
+from mlpipe.training.shortlist import Shortlist
 
 
 def about_data(validated: Validated) -> dict[str, Any]:
@@ -29,9 +31,8 @@ def about_data(validated: Validated) -> dict[str, Any]:
     }
 
 
-def about_training(plan: FoldPlan, dataset: Dataset, selection: Selection, decision: Decision) -> dict[str, Any]:
-    task, evaluation = plan.task, decision.evaluation
-    chosen_on = sum(held_out.count for _, held_out in plan.folds)
+def about_training(plan: FoldPlan, dataset: Dataset, shortlist: Shortlist, decision: Decision) -> dict[str, Any]:
+    task, evaluation, selection = plan.task, decision.evaluation, shortlist.selection
     return {
         "audit": decision.audit.to_dict(),
         "chosen": selection.chosen.name,
@@ -39,7 +40,8 @@ def about_training(plan: FoldPlan, dataset: Dataset, selection: Selection, decis
         "metric": task.metric_name,
         "headline_metrics": list(dict.fromkeys([task.metric_name, task.fallback_metric, *task.metrics]))[:2],
         "higher_is_better": task.metric.sign > 0,
-        "split": dataset.describe() | {"folds": len(plan.folds), "rows_chosen_on": chosen_on},
+        "split": describe_split(plan, dataset),
+        "internal": _internal(task, shortlist) if plan.test else None,
         "test": {"metrics": evaluation.assessments[CHALLENGER].metrics, "rows": evaluation.metric_rows},
         "repair": _about_repair(task, selection, decision),
         "previous_champion": _about_champion(decision),
@@ -47,6 +49,15 @@ def about_training(plan: FoldPlan, dataset: Dataset, selection: Selection, decis
         "warnings": _warnings(decision),
         "advice": _advice(task, selection, decision),
     }
+
+
+def _internal(task: Task, shortlist: Shortlist) -> dict[str, Any] | None:
+    """The out-of-fold figures, beside those of the test files that decide."""
+    if not shortlist.out_of_fold:
+        return None
+    assessment = as_audited(task, shortlist.out_of_fold.pooled.assessment)
+    audit = judge(assessment.tally, task.contract.fairness).to_dict()
+    return {"metrics": assessment.metrics, "rows": assessment.tally.rows, "audit": audit}
 
 
 def _about_contract(contract: Contract) -> dict[str, Any]:
@@ -69,6 +80,7 @@ def _about_repair(task: Task, selection: Selection, decision: Decision) -> dict[
     return {
         "method": task.contract.fairness.repair,
         "of": chosen.repair_of.name,
+        "to_prove": bool(chosen.aim and chosen.aim[0]),
         "cost_metric": task.fallback_metric,
         "cost": cost_of(task, selection.best.assessment, chosen.assessment),
         "test_cost": cost_of(task, before, after),
@@ -99,7 +111,7 @@ def _about_champion(decision: Decision) -> dict[str, Any] | None:
 
 def _drift(decision: Decision) -> dict[str, Any] | None:
     champion = decision.champion
-    new_rows = champion and (champion.latest or champion.since_training)
+    new_rows = champion and (champion.new_rows.get("latest") or champion.since_training)
     return new_rows.drift if new_rows else None
 
 
@@ -120,7 +132,8 @@ def _advice(task: Task, selection: Selection, decision: Decision) -> list[str]:
     if not (selection.refusal.failures if selection.refusal else faults and faults[0].kind == "gate"):
         return []
     contract, policy = task.contract, task.contract.fairness
-    advice = ["Add rows, or better features, for the groups that fall short."]
+    advice = list(map(by_nature_text, columns_that_differ_by_nature(task, selection, decision)))
+    advice += ["Add rows, or better features, for the groups that fall short."]
     if hidden := [name for name in contract.group_columns if name not in contract.features]:
         advice.append(
             f"Where it is lawful, let models learn from {listed(hidden)}: list it under columns with feature: true."

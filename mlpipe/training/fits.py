@@ -9,14 +9,15 @@ import pandas as pd
 from distributed import Client, Future
 
 from mlpipe.data.dataset import Dataset
-from mlpipe.data.split import TRAINING, VALIDATION
-from mlpipe.errors import MlpipeError
+from mlpipe.data.split import TRAINING
+from mlpipe.errors import InputError, MlpipeError
 from mlpipe.estimators.base import DistributedEstimator
 from mlpipe.futures import submit
 from mlpipe.tasks.base import BLEND, Task
 from mlpipe.training.assessment import Assessment, assess
 from mlpipe.training.fitting import Fit, Fold, encode_folds, held_out_margins, settled_params
 from mlpipe.training.loading import Holdout, holdout_of
+from mlpipe.training.monotone import left_out
 from mlpipe.training.plan import FoldPlan
 from mlpipe.training.updates import Update
 
@@ -60,14 +61,21 @@ class Failure:
 
 def algorithms_to_fit(task: Task) -> list[str]:
     """The slowest first."""
-    return sorted((name for name in task.candidates if name != BLEND), key=lambda name: -task.estimator(name).priority)
+    return sorted(
+        (name for name in task.candidates if name not in (BLEND, *left_out(task))),
+        key=lambda name: -task.estimator(name).priority,
+    )
 
 
 def prepare_folds(client: Client, dataset: Dataset, plan: FoldPlan, update: Update | None) -> Folds:
-    task, all_counts = plan.task, dataset.counts(TRAINING, VALIDATION)
+    task, all_counts = plan.task, dataset.counts(*plan.development.sides)
+    if not algorithms_to_fit(task):
+        raise InputError(
+            "none of the `algorithms` can keep a column monotone. Add gradient_boosting, or remove `monotone`."
+        )
     counts = all_counts if plan.is_cross_validated else dataset.counts(TRAINING)
     pairs = [*plan.folds, *([(plan.development, None)] if plan.is_cross_validated else [])]
-    folds = encode_folds(client, task, pairs, counts, update.encoder if update else None)
+    folds = encode_folds(client, task, pairs, counts, update.encoder if update else None, plan.is_nested)
     each = folds[: len(plan.folds)]
     for fold in each:
         fold.draw_samples([name for name in algorithms_to_fit(task) if not (update and name in update.fits)], fold.rows)
@@ -82,7 +90,7 @@ def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Fai
         fits = [folds.each[0].update(name, params, update.new_rows, update.fits[name])]
     else:
         fits = [fold.fit(name, params) for fold in folds.each]
-    final = final_fit(folds.final, name, fits) if folds.plan.is_cross_validated else fits[0]
+    final = final_fit(folds.final, name, fits) if folds.plan.refits_all else fits[-1]
     margins = submit(client, f"score {name}", held_out_margins, fits, folds.validation, priority=5)
     assessed = submit(client, f"assess {name}", _assess, folds.task, margins, folds.holdout, final, priority=5)
     error = assessed.exception()
@@ -96,6 +104,7 @@ def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Fai
 def final_fit(fold: Fold, name: str, earlier: list[Future]) -> Future:
     # A required rate was set on the earlier fits' scores, and holds only for a fit whose scores are spread like theirs.
     is_exact = fold.task.contract.operating_point.has_floor
+    earlier = earlier[-3:] if fold.rows.split.time else earlier  # The first windows learned from too few rows.
     params = submit(fold.client, "settle parameters", settled_params, earlier, is_exact, priority=5)
     if issubclass(fold.task.estimator(name), DistributedEstimator):
         return fold.update(name, params, fold.rows, earlier[0])

@@ -1,23 +1,28 @@
-"""Which rows a model has learned from, as hashes, so that it is never judged on them or on their copies."""
+"""Which rows a training saw and a model learned from, as hashes, so that no model is judged on them or their copies."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from distributed import Client
+from distributed import Client, Future
 
 from mlpipe import stored
 from mlpipe.data.copies import read_copies
 from mlpipe.data.keys import CONTENT, FINGERPRINT, KEY, UNIT, is_among
 from mlpipe.data.rows import SIDE, Rows
-from mlpipe.data.split import TEST, TRAINING, VALIDATION, Split
+from mlpipe.data.split import TEST, Split
+from mlpipe.errors import DamagedModel
 from mlpipe.futures import submit
 from mlpipe.io.storage import Storage
+from mlpipe.model.model import Model, dump_model, load_model
+from mlpipe.tasks.metrics import Outcome
 
+LEARNED_ALL = "learned_from_test_rows"
+"""A key of a model's `origin`."""
 _ROWS_A_FILE = 1_000_000
 _SUMMARY = "summary.json"
-_RECORDS_KEPT = 5
+_MODELS_KEPT = 5
 
 
 @dataclass(frozen=True)
@@ -34,68 +39,103 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Exposure:
-    is_learned: np.ndarray
-    """The model learned from the row, a copy of it, or its id."""
-    is_known: np.ndarray
-    """The row was there when the model was trained, on whichever side."""
-
-
-@dataclass(frozen=True)
 class Record:
+    """Of one training. A file that is cut short counts as no record."""
+
     folder: Storage
 
-    def write(self, client: Client, rows: Rows, summary: Summary) -> None:
+    def note_rows(self, client: Client, rows: Rows) -> list[Future]:
         blocks = enumerate(rows.blocks(_ROWS_A_FILE))
-        client.gather([submit(client, "record rows", _write, block, self.folder / f"{i}.rows") for i, block in blocks])
+        return [submit(client, "record rows", _write_seen, block, self.folder / f"{i}.seen") for i, block in blocks]
+
+    def note_model(
+        self, client: Client, learned: Rows, fold_models: list[tuple[Rows, Future]], summary: Summary
+    ) -> None:
+        """A model that learned from every row is stood in for, on each row, by the fold's model that held it out."""
+        files = {f"{i}.learned": (block, None) for i, block in enumerate(learned.blocks(_ROWS_A_FILE))}
+        parts = files | {f"{i}.fold": pair for i, pair in enumerate(fold_models)}
+        client.gather(
+            [submit(client, "record model", _write_learned, *pair, self.folder / name) for name, pair in parts.items()]
+        )
         (self.folder / _SUMMARY).write_json(asdict(summary))
 
     def summary(self) -> Summary | None:
-        """None if the model has no record, or only a damaged one."""
         try:
             return Summary(**(self.folder / _SUMMARY).read_json())
         except (TypeError, ValueError):
             return None
 
-    def exposure(self, table: pa.Table, copies: Storage, split: Split) -> Exposure:
-        """`split` is the model's own. Without a record, only its test rows without copies are surely unlearned."""
+    def has_seen(self, table: pa.Table, copies: Storage) -> np.ndarray:
+        keys, fingerprints, contents = (table[name].to_numpy() for name in (KEY, FINGERPRINT, CONTENT))
+        seen = np.zeros(len(table), bool)
+        try:
+            for hashes, _ in self._read(".seen"):
+                seen |= is_among(fingerprints, hashes)
+        except ValueError:
+            seen[:] = False
+        # Where nothing but its values names a row, a look-alike in a new file has the same hash.
+        return seen & (read_copies(copies).identifies(contents) | (fingerprints != keys))
+
+    def answers(self, model: Model, table: pa.Table, copies: Storage) -> tuple[np.ndarray, Outcome | None]:
+        """The places of the rows that can be answered without having been learned from, and those answers."""
+        places, parts = [], []
+        for scorer, rows in self._scorers(model, table, copies):
+            if rows.any():
+                places.append(np.flatnonzero(rows))
+                parts.append(scorer.outcome(table.filter(rows))[2])
+        if not parts:
+            return np.zeros(0, np.intp), None
+        order = np.argsort(np.concatenate(places))
+        return np.concatenate(places)[order], Outcome.joined(parts)[order]
+
+    def _scorers(self, model: Model, table: pa.Table, copies: Storage) -> list[tuple[Model, np.ndarray]]:
+        keys, units, contents = (table[name].to_numpy() for name in (KEY, UNIT, CONTENT))
+        found = read_copies(copies)
+
+        def is_learned(hashes: np.ndarray) -> np.ndarray:
+            return (
+                is_among(keys, hashes)
+                | is_among(units, hashes)
+                | found.identifies(contents) & is_among(contents, hashes)
+            )
+
         try:
             if self.summary():
-                return self._look_up(table, copies)
-        except ValueError:
+                left = np.any([is_learned(hashes) for hashes, _ in self._read(".learned")], axis=0)
+                scorers = [(model, ~left)]
+                for hashes, saved in self._read(".fold"):
+                    scorers.append((load_model(saved), left & ~is_learned(hashes)))
+                    left = left & is_learned(hashes)
+                return scorers
+        except (ValueError, DamagedModel):
             pass
-        found, units = read_copies(copies), table[UNIT].to_numpy()
-        has_copy = is_among(units, np.unique(found.units))
-        is_test = table[SIDE].to_numpy() == TEST
+        # Without a record, only the model's own test rows that have no copy are surely unlearned.
+        split, is_test = Split(**model.origin["split"]), table[SIDE].to_numpy() == TEST
         was_test = is_test if split.has_test_files else is_test & (split.sides(table, False) == TEST)
-        return Exposure(~was_test | has_copy, np.zeros(len(table), bool))
+        return [(model, was_test & ~is_among(units, np.unique(found.units)) & (not model.origin.get(LEARNED_ALL)))]
 
-    def _look_up(self, table: pa.Table, copies: Storage) -> Exposure:
-        keys, units, fingerprints, contents = (table[name].to_numpy() for name in (KEY, UNIT, FINGERPRINT, CONTENT))
-        identifies = read_copies(copies).identifies(contents)
-        is_learned, is_known = np.zeros((2, len(table)), bool)
-        for file in (file for file in self.folder.children() if file.name.endswith(".rows")):
-            learned, others = stored.loads(file.read() or b"")
-            is_learned |= is_among(keys, learned) | is_among(units, learned) | identifies & is_among(contents, learned)
-            is_known |= is_among(fingerprints, learned) | is_among(fingerprints, others)
-        # Where nothing but its values names a row, a look-alike in a new file has the same hash.
-        return Exposure(is_learned, is_known & (identifies | (fingerprints != keys)))
+    def _read(self, ending: str) -> Iterator[tuple[np.ndarray, bytes]]:
+        return (stored.loads(file.read() or b"") for file in self.folder.children() if file.name.endswith(ending))
 
 
 def record_of(storage: Storage, run: str) -> Record:
     return Record(storage / "learned" / run)
 
 
-def forget_old_records(storage: Storage, but: Record | None) -> None:
-    """A few are kept for rollbacks."""
-    for folder in (storage / "learned").children()[:-_RECORDS_KEPT]:
-        if Record(folder) != but:
-            folder.remove()
+def forget_old_records(storage: Storage, but: list[Record]) -> None:
+    """Those of the last few models are kept for rollbacks."""
+    records = [Record(folder) for folder in (storage / "learned").children()]
+    kept = [*but, *[record for record in records if record.summary()][-_MODELS_KEPT:]]
+    for record in records:
+        if record not in kept:
+            record.folder.remove()
 
 
-def _write(rows: Rows, file: Storage) -> None:
+def _write_seen(rows: Rows, file: Storage) -> None:
+    file.write(stored.dumps([np.sort(rows.load([])[FINGERPRINT].to_numpy()), b""]))
+
+
+def _write_learned(rows: Rows, model: Model | None, file: Storage) -> None:
     table = rows.load([CONTENT])
-    is_learned = np.isin(table[SIDE].to_numpy(), (TRAINING, VALIDATION))
-    hashes: Any = [table[name].to_numpy() for name in (KEY, FINGERPRINT, CONTENT)]
-    learned = np.unique(np.concatenate([column[is_learned] for column in hashes]))
-    file.write(stored.dumps([learned, np.unique(hashes[1][~is_learned])]))
+    hashes = np.unique(np.concatenate([table[name].to_numpy() for name in (KEY, CONTENT)]))
+    file.write(stored.dumps([hashes, dump_model(model) if model else b""]))

@@ -13,6 +13,7 @@ from mlpipe.tasks.metrics import Measured, Outcome, Truth
 from mlpipe.training.fits import Fits, Folds
 from mlpipe.training.fitting import Fit, held_out_margins, settled_params
 from mlpipe.training.loading import Holdout
+from mlpipe.training.monotone import params_for
 
 _SHARES = (1 / 27, 1 / 9, 1 / 3)
 _FEWEST_ROWS, _MOST_ROWS = 20, 200_000
@@ -21,14 +22,15 @@ _MOST_GROUPS = 12
 
 def learning_curve(folds: Folds, full: Fits) -> Future:
     """The last point is the fit that was already made."""
-    client, task, name, first = folds.client, folds.task, full.algorithm, folds.each[0]
-    params = submit(client, "settle style", _in_its_style, task.params(name), full.by_fold)
-    most = min(first.rows.count, first.max_rows(name), folds.plan.rows_at_once, _MOST_ROWS)
+    client, task, name, last = folds.client, folds.task, full.algorithm, folds.each[-1]
+    params = submit(client, "settle style", _in_its_style, params_for(task, name), full.by_fold)
+    most = min(last.rows.count, last.max_rows(name), folds.plan.rows_at_once, _MOST_ROWS)
     sizes = [int(share * most) for share in _SHARES if share * most >= _FEWEST_ROWS]
-    fits = [[fold.fit_first(name, params, rows) for fold in folds.each] for rows in sizes]
-    margins = [submit(client, "score curve", held_out_margins, by_fold, folds.validation) for by_fold in fits]
+    used = slice(None) if folds.plan.refits_all and not folds.plan.is_forward else slice(-1, None)
+    fits = [[fold.fit_first(name, params, rows) for fold in folds.each[used]] for rows in sizes]
+    margins = [submit(client, "score curve", held_out_margins, by_fold, folds.validation[used]) for by_fold in fits]
     return submit(
-        client, "learning curve", _curve, task, name, sizes, full.by_fold[0], [*margins, full.margins], folds.holdout
+        client, "learning curve", _curve, task, name, sizes, full.by_fold[-1], [*margins, full.margins], folds.holdout
     )
 
 
@@ -40,11 +42,12 @@ def _in_its_style(params: dict[str, Any], fits: list[Fit]) -> dict[str, Any]:
 def _curve(
     task: Task, name: str, sizes: list[int], full: Fit, margins: list[np.ndarray], holdout: Holdout
 ) -> dict[str, Any]:
-    truth = holdout.truth
+    rows = slice(-len(margins[0]), None)  # The last fold's, where only that was fitted again.
+    truth, margins = holdout.truth[rows], [scores[rows] for scores in margins]
     outcomes = [task.fit_decision_rule(scores, truth).outcome(scores) for scores in margins]
     groups = [
-        {"name": group_name({column: label}), **_line(task, truth[rows], [outcome[rows] for outcome in outcomes])}
-        for column, label, rows in _largest_groups(truth)
+        {"name": group_name({column: label}), **_line(task, truth[inside], [outcome[inside] for outcome in outcomes])}
+        for column, label, inside in _largest_groups(truth)
     ]
     return {
         "algorithm": name,

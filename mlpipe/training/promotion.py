@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from mlpipe.training.faults import ALPHA, Fault
 
+_FAR_FROM_PROVEN = 0.3
 _GROWTH_NEEDED = (2, 6, 10)
 """For the first champion, the second, and any later one: each has less left to gain from more of the same data."""
 
@@ -23,6 +24,7 @@ class Reason(Enum):
     CHAMPION_FAILS = "promoted", "the champion has a fault that the challenger has not"
     NEW_SPLIT = "promoted", "the challenger cannot be compared, and its figure is no worse"
     CLEARLY_BETTER = "promoted", "the challenger is clearly better"
+    PROVEN = "promoted", "the challenger is proven and about as good, and the champion is far from proven"
     MORE_DATA = "promoted", "the challenger is no worse, and has learned from much more or newer data"
     NOT_BETTER = "kept", "the challenger is not clearly better"
 
@@ -46,7 +48,10 @@ class Lead:
 @dataclass(frozen=True)
 class Incumbent:
     fits_contract: bool
-    faults: list[Fault]
+    faults_shed: list[Fault]
+    """Its faults on rows on which the challenger has been checked too."""
+    proof_gained: float
+    """If the challenger is proven: how far past the limit its own gap may be, as a share of the limit."""
     lead: Lead | None
     comparisons: int
     """How many challengers it has met, this one included."""
@@ -87,7 +92,7 @@ def _against(champion: Incumbent, is_confirmed: bool) -> Reason:
     if not champion.fits_contract:
         return Reason.CHAMPION_MISFIT
     # A drop alone is no reason: the new rows may be harder for every model.
-    if any(fault.kind != "drop" for fault in champion.faults):
+    if any(fault.kind != "drop" for fault in champion.faults_shed):
         return Reason.CHAMPION_FAILS
     if lead is None or not lead.is_paired:
         is_no_worse = lead is not None and lead.value >= ndtri(ALPHA / 2) * lead.error
@@ -95,6 +100,8 @@ def _against(champion: Incumbent, is_confirmed: bool) -> Reason:
     # Each further challenger must be surer of its lead, or one would win by luck in the end.
     if lead.value >= lead.margin and lead.value > -ndtri(ALPHA / 2 / champion.comparisons) * np.nan_to_num(lead.error):
         return Reason.CLEARLY_BETTER
+    if champion.proof_gained >= _FAR_FROM_PROVEN and lead.value >= -max(lead.margin, 2 * lead.error):
+        return Reason.PROVEN
     if lead.value >= -lead.margin and champion.growth >= _GROWTH_NEEDED[: champion.promotions][-1]:
         return Reason.MORE_DATA
     return Reason.NOT_BETTER

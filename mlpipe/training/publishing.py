@@ -43,8 +43,10 @@ def publish(
     run: Run, dataset: Dataset, folds: Folds, shortlist: Shortlist, diagnostics: Diagnostics, decision: Decision
 ) -> Result:
     validated, task, selection, scored = dataset.validated, folds.task, shortlist.selection, decision.evaluation.scored
-    margins = shortlist.margins(selection.chosen)
-    slices = submit(run.client, "find weak slices", weak_slices, task, folds.holdout, margins, scored, priority=3)
+    margins, validation = shortlist.margins(selection.chosen), folds.holdout if folds.plan.test else None
+    slices = submit(run.client, "find weak slices", weak_slices, task, validation, margins, scored, priority=3)
+    record = record_of(run.project.storage, run.name)
+    noted = record.note_rows(run.client, dataset.everything)
     with reaching_mlflow(run.project), run_logger(run.registry.client, run.project, run.name) as logger:
         lines, logged = {}, {}
         run.private_candidates.remove()
@@ -57,7 +59,7 @@ def publish(
                 warn(f"Fitting {name} gave a {text}")
         for line in diagnostics.failed_lines:
             logger.log_candidate(line, None)
-        findings = about_data(validated) | about_training(folds.plan, dataset, selection, decision)
+        findings = about_data(validated) | about_training(folds.plan, dataset, shortlist, decision)
         findings["audit"]["weak_slices"] = slices.result()
         findings["notes"] = [*findings["notes"], *folds.plan.notes]
         findings["candidates"] = [
@@ -70,8 +72,10 @@ def publish(
         result = run.result(validated, decision.outcome, reason) | findings
         if decision.reason in (Reason.UNCONFIRMED_DATA, Reason.UNCONFIRMED_LOSS):
             result["question"] = reason
+        run.client.gather(noted)
         if decision.outcome == "promoted":
-            record_of(run.project.storage, run.name).write(run.client, dataset.everything, decision.summary)
+            fold_models = shortlist.out_of_fold.models() if shortlist.out_of_fold and not folds.plan.test else []
+            record.note_model(run.client, folds.plan.development, fold_models, decision.summary)
             result |= _register(
                 run, shortlist.entries[selection.chosen.name].model, decision, result, *logged[selection.chosen.name]
             )
@@ -115,7 +119,9 @@ def _remember_audits(run: Run, decision: Decision) -> None:
     run.registry.mark_failing(champion.version, "; ".join(faults))
     if champion.audit:
         state.champion_audits[str(champion.version)] = champion.audits
-        alarm = {"files": champion.latest_files, "failures": _each_once(*champion.failures), "kinds": champion.kinds}
+        kinds = {cohort: sorted({fault.kind for fault in some}) for cohort, some in champion.faults_by_cohort.items()}
+        alarm: dict[str, Any] = {"files": champion.latest_files, "since": champion.latest_since, "kinds": kinds}
+        alarm["failures"] = _each_once(*champion.failures)
         state.alarm = {"version": champion.version, **alarm} if champion.faults else {}
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 
+from mlpipe.auditing.gate import differs_by_nature
 from mlpipe.data.project import Project
 from mlpipe.errors import listed
 from mlpipe.tasks.base import Task
@@ -9,6 +10,7 @@ from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
 from mlpipe.training.evaluation import CHALLENGER
 from mlpipe.training.faults import Fault
+from mlpipe.training.monotone import may_repair
 from mlpipe.training.promotion import Reason
 from mlpipe.training.selection import Refusal, Selection
 
@@ -36,9 +38,10 @@ def why_held(project: Project, lost: LostRows | None, unlike: list[UnlikeFile]) 
 def why_decided(project: Project, task: Task, selection: Selection, decision: Decision) -> str:
     name, metric, champion = selection.chosen.name, task.metric_name, decision.champion
     figure = f"{metric} {decision.evaluation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
-    unproven = listed((group["name"] for group in decision.audit.unproven), 3)
-    standing = _STANDING.get(decision.audit.verdict, f"is not shown to fail a group (unproven: {unproven})")
+    standing = _STANDING.get(decision.audit.verdict)
     sound, evidence = f"{name} has {figure} and {standing}", decision.evidence
+    if not standing:
+        sound = f"{decision.audit.sentence} {name} has {figure}"
     version = f"version {champion.version}" if champion else ""
     lead = evidence.champion and evidence.champion.lead
     by = f"{lead.value:+.4f} in {metric}" if lead else ""
@@ -55,11 +58,42 @@ def why_decided(project: Project, task: Task, selection: Selection, decision: De
         Reason.CHAMPION_FAILS: f"{sound}; {version} must go, as {fault}.",
         Reason.NEW_SPLIT: f"{sound}. {unpaired}.",
         Reason.CLEARLY_BETTER: f"{sound}. It is clearly better than {version}: {by} on the same rows.",
+        Reason.PROVEN: f"{sound}. It is about as good as {version} ({by}), which is unproven.",
         Reason.MORE_DATA: f"{sound}. It is no worse than {version} ({by}), and has learned from much more data.",
         Reason.NOT_BETTER: f"The champion stays: {name} has {figure}, and is not clearly better than {version} ({by}).",
     }
     warning = f" WARNING: {version} is still the champion, although {fault}."
-    return f"{sentences[decision.reason]}{warning if fault and decision.outcome != 'promoted' else ''}"
+    nature = "".join(
+        f" {by_nature_text(column)}" for column in columns_that_differ_by_nature(task, selection, decision)
+    )
+    return f"{sentences[decision.reason]}{nature}{warning if fault and decision.outcome != 'promoted' else ''}"
+
+
+def columns_that_differ_by_nature(task: Task, selection: Selection, decision: Decision) -> list[str]:
+    """Those that block the model, although its probabilities are as sound in each of their groups."""
+    failures = selection.refusal.failures if selection.refusal else decision.audit.failures
+    if decision.outcome != "blocked" or not task.classes:
+        return []
+    failing = {
+        column
+        for failure in failures
+        if len(failure["where"]) == 1 and not failure["waiver"]
+        for column in failure["where"]
+    }
+    tally, rules = decision.evaluation.assessments[CHALLENGER].tally, task.contract.fairness.groups
+    return [
+        rule.column
+        for rule in rules
+        if rule.column in failing and differs_by_nature(tally, task.contract.fairness, rule)
+    ]
+
+
+def by_nature_text(column: str) -> str:
+    return (
+        f"The groups of {column} differ by nature: the outcome is far commoner in some, and one threshold then cannot "
+        f"treat them alike. None fails on calibration or AUC. "
+        f"To gate on those, write `gate_on: calibration` for {column}."
+    )
 
 
 def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
@@ -74,7 +108,7 @@ def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
             f"The cheapest way to clear the gate costs {refusal.cheapest_way:.3f} of {task.fallback_metric}, and "
             f"fairness.max_repair_cost allows {task.contract.fairness.max_repair_cost:g}"
         )
-    elif task.may_repair:
+    elif may_repair(task):
         rest = "No repair clears the gate"
     else:
         rest = "Repair is switched off" if task.predicted else "No other candidate clears it"

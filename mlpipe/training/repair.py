@@ -1,6 +1,6 @@
 """What a repair knows of each row's groups: the groups themselves, or a model's chances of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,9 @@ from mlpipe.training.loading import Holdout
 @dataclass(frozen=True)
 class Hints:
     validation: Future
-    model: Future | None = None
+    final: Future | None = None
     """The membership model that goes into a repaired model."""
+    by_fold: list[Future] = field(default_factory=list)
 
 
 def fit_hints(folds: Folds) -> Hints:
@@ -35,7 +36,7 @@ def fit_hints(folds: Folds) -> Hints:
 
     models = [fit(fold) for fold in folds.each]
     final = fit(folds.final) if folds.plan.is_cross_validated else models[0]
-    return Hints(submit(client, "score membership", _chances, models, folds.validation), final)
+    return Hints(submit(client, "score membership", _chances, models, folds.validation), final, models)
 
 
 def _true_groups(holdout: Holdout) -> Any:

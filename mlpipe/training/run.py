@@ -118,12 +118,17 @@ class Run:
     def note_training(self, dataset: Dataset, models: dict[str, str], has_question: bool) -> None:
         validated, state = dataset.validated, self.state
         state.split = asdict(dataset.split)
-        forget_old_records(self.project.storage, but=self.champion.record if self.champion else None)
+        runs = filter(None, [self.name, state.trained.get("run"), state.alarm.get("since")])
+        needed = [
+            *(record_of(dataset.storage, run) for run in runs),
+            *([self.champion.record] if self.champion else []),
+        ]
+        forget_old_records(dataset.storage, but=needed)
         starts_afresh = self.accepts or dataset.split.start is not None
-        state.most_rows = max(dataset.used_rows, 0 if starts_afresh else state.most_rows)
+        state.most_rows = max(dataset.everything.count, 0 if starts_afresh else state.most_rows)
         files = {"files": validated.accepted_by_file(), "tests": _tests(validated)}
         self.state.trained = {"run": self.name, "contract": validated.snapshot.contract, "models": models, **files}
-        self.state.trained["question"] = has_question
+        self.state.trained |= {"question": has_question, "rows_used": dataset.used_rows}
 
     def finish(self, validated: Validated, result: Result, error: str | None = None) -> Result:
         """The last step: only now does the snapshot count as done."""

@@ -108,3 +108,17 @@ def test_an_ordinary_run_warns_of_nothing(folder):
     with heard_by(heard := Warnings()):
         folder.contract(algorithms=None).add("a", patients(14_000)).run()
     assert heard.lines == []
+
+
+def test_a_few_bad_rows_at_the_end_of_one_growing_file_are_not_drowned_by_earlier_good_ones(folder):
+    frames = [patients(5000), patients(4000, 1), reversed_relation(180, 2)]
+    results = [folder.add("a", pd.concat(frames[:count])).run() for count in (1, 2, 3)]
+    assert [bool(result["warnings"]) for result in results] == [False, False, True]
+
+
+def test_a_file_of_one_row_raises_no_alarm(folder):
+    frame = patients(1501).assign(cost=lambda rows: 2 * rows.marker + rows.noise)
+    keys = {"task": "regression", "target": "cost", "positive": None, "algorithms": ["linear_regression"]}
+    folder.contract(**keys, columns={"marker": {"type": "number"}}).add("a", frame[:1500]).run()
+    result = folder.add("b", frame[1500:].assign(cost=lambda rows: 2 * rows.marker + 2.5)).run()
+    assert (result["outcome"], result["warnings"]) == ("kept", [])

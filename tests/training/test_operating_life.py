@@ -8,9 +8,9 @@ import pytest
 from projects import patients
 
 import mlpipe
-from mlpipe.data.split import TRAINING, VALIDATION
 from mlpipe.tracking.registry import Registry
 from mlpipe.training import champion, publishing
+from mlpipe.training.fits import prepare_folds
 from mlpipe.training.run import Run
 
 KILL_POINTS = [(Run, "finish"), (Registry, "set_champion"), (publishing, "_register"), (Run, "forget_lost_rows")]
@@ -69,41 +69,44 @@ class Life:
 
 
 @pytest.mark.parametrize(("seed", "keys"), [(0, {}), (1, {"id": "patient"}), (2, {"time": "day"})])
-def test_rows_add_up_no_model_is_judged_on_what_it_learned_and_the_champion_loads(
-    folder, sides_of, dask_client, monkeypatch, seed, keys
-):
-    life, learned, judged = Life(folder.contract(**keys), seed), {}, []
+def test_rows_add_up_no_model_is_judged_on_what_it_learned_and_the_champion_loads(folder, monkeypatch, seed, keys):
+    from mlpipe.flows import stages
+
+    life, learned, checked = Life(folder.contract(**keys), seed), {}, []
     submit = champion.submit
 
     def watching(client, name, function, *arguments, **options):
+        """Each scorer's training rows are noted when it is made, and here compared with the rows that it answers for."""
         if function is champion._compare:
-            table = arguments[-1].result().holdout.table
-            judged.append((table["marker"].to_numpy(), ~arguments[-2].exposure(table).is_learned))
+            _, model, record, copies, scored = arguments
+            table = scored.result().holdout.table
+            for scorer, rows in record._scorers(model.result(), table, copies):
+                assert not learned[scorer.encoder.numbers[0].center] & set(table["marker"].to_numpy()[rows])
+                checked.append(rows.sum())
         return submit(client, name, function, *arguments, **options)
 
+    def noting(*arguments):
+        folds = prepare_folds(*arguments)
+        for fold in (*folds.each, folds.final):
+            markers = learned[fold.encoder.result().numbers[0].center] = set(fold.table.result()["marker"].to_numpy())
+            assert not (fold.validation_table and markers & set(fold.validation_table.result()["marker"].to_numpy()))
+        return folds
+
     monkeypatch.setattr(champion, "submit", watching)
+    monkeypatch.setattr(stages, "prepare_folds", noting)
     steps = [life.add, life.add, life.export_again, life.duplicate, life.correct, life.remove, life.rerun]
     for step in [life.add, *life.random.permutation(steps), life.add]:
         step()
-        _, rows = sides_of(folder)
-        learns = set(rows.marker[rows.side.isin([TRAINING, VALIDATION])])
-        before, judged[:] = mlpipe.status(folder.path)["champion"], []
-        if before and life.random.random() < 0.4:
+        if learned and life.random.random() < 0.4:
             with monkeypatch.context() as patch, suppress(Killed):
                 patch.setattr(*KILL_POINTS[life.random.integers(len(KILL_POINTS))], killed)
                 folder.run(accept=True)
             assert len(mlpipe.predict(folder.path, patients(3))) == 3
-            before, judged[:] = mlpipe.status(folder.path)["champion"], []
-            learned.setdefault(before["version"], learns)
         result = folder.run()
         result = folder.run(accept=True) if result.get("question") else result
 
         counts = result["rows"]
         assert counts["read"] == sum(map(len, life.files.values())) == counts["accepted"] + counts["quarantined"]
         assert len(pd.read_parquet(folder.project.local / "quarantine.parquet")) == counts["quarantined"]
-        for tested, fair in judged:
-            assert not learns & set(tested), f"the challenger, after {step.__name__}"
-            assert not learned[before["version"]] & set(tested[fair]), f"the champion, after {step.__name__}"
-        learned.setdefault(result["champion"]["version"], learns)
         assert len(mlpipe.predict(folder.path, patients(3))) == 3
-    assert len(learned) > 1 and judged
+    assert sum(checked) > 3000 and mlpipe.status(folder.path)["champion"]["version"] > 1

@@ -218,3 +218,63 @@ def test_predictions_stay_within_the_targets_bounds(folder):
     bounded = CONTRACT["columns"] | {"cost": {"type": "number", "minimum": 0}}
     assert "beyond the target's bounds" in folder.contract(**keys, columns=bounded).run()["reason"]
     assert mlpipe.predict(folder.path, rows(1)).prediction.min() == 0
+
+
+def test_a_failing_champion_is_not_replaced_by_a_model_that_was_never_checked_on_those_rows(folder):
+    folder.contract(time="day", fairness=None).add(
+        "a", pd.concat(day_of(patients(100, day), 400 + day) for day in range(30))
+    )
+    folder.run()
+    late = patients(1500, 99)
+    late = day_of(late.assign(marker=late.marker + np.where(late.ill == "yes", -2.5, 2.5)), 0)
+    result = folder.add("backfill", late).run(accept=True)
+    assert result["warnings"] and result["champion"]["version"] == 1
+
+
+@pytest.mark.parametrize("kind", ["blank rows", "snapshots"])
+def test_copies_are_found_beside_blank_rows_and_a_few_changed_labels(folder, sides_of, kind):
+    if kind == "blank rows":
+        frame = pd.concat([noise(1500, 0)] * 2 + [noise(100, 1).assign(**dict.fromkeys("abcde", np.nan))])
+        folder.contract(columns=FIVE_NUMBERS, id="number")
+    else:
+        frame = pd.concat([noise(300, 0)] * 12, ignore_index=True)
+        frame.loc[frame.sample(frac=0.02, random_state=0).index, "ill"] = "yes"
+        folder.contract(columns=FIVE_NUMBERS)
+    _, rows = sides_of(folder.add("a", frame.assign(number=range(len(frame)))))
+    assert (rows.groupby("a").side.nunique() == 1).all()
+
+
+@pytest.mark.parametrize("layout", ["files by site", "one growing file"])
+def test_rows_whose_labels_are_all_one_class_wait_however_they_arrive(folder, layout):
+    first, bad = patients(3000), patients(2200, 9).assign(ill="no")
+    if layout == "files by site":
+        ill, well = first[first.ill == "yes"], first[first.ill == "no"]
+        for site, (start, stop) in enumerate([(0, 80), (80, 330), (330, 1000)]):
+            folder.add(site, pd.concat([ill[start:stop], well[site * 600 : site * 600 + 600]]))
+        folder.run()
+        folder.add("bad", bad)
+    else:
+        folder.add("a", first).run()
+        folder.add("a", pd.concat([first, bad]))
+    assert "(in ill)" in folder.run()["question"]
+
+
+def test_a_feature_stuck_at_a_code_waits_but_a_week_number_does_not(folder):
+    def month(number):
+        return patients(800, number).assign(noise=lambda rows: 4.0 * number + 1 + rows.index % 4)
+
+    folder.add("a", month(0)).run()
+    assert folder.add("b", month(1)).run()["candidates"]
+    assert "(in marker)" in folder.add("c", month(2).assign(marker=-19.0)).run()["question"]
+
+
+def test_a_mistyped_year_in_a_time_written_as_a_number_is_set_aside(folder, sides_of):
+    frame = patients(1200).assign(day=[20250301 + row % 28 if row < 900 else 20610401 for row in range(1200)])
+    folder.contract(time="day", columns=CONTRACT["columns"] | {"day": {"type": "integer"}})
+    assert sides_of(folder.add("a", frame))[0].rows["quarantined"] == 300
+
+
+def test_rows_that_leave_the_window_have_not_vanished(folder):
+    folder.contract(time="day", retrain={"window": "30d"})
+    folder.add("busy", pd.concat(day_of(patients(60, day), day) for day in range(30))).run()
+    assert folder.add("quiet", pd.concat(day_of(patients(15, day), day) for day in range(30, 58))).run()["candidates"]
