@@ -49,9 +49,7 @@ class Candidate:
 def candidates_of(task: Task, assessments: dict[str, Assessment], margins: Margins, truth: Truth) -> list[Candidate]:
     """Each algorithm, and their blend if that is better than the best of them."""
     singles = [Candidate(name, {name: 1.0}, assessments[name]) for name in task.candidates if name in assessments]
-    decision_rules = {
-        single.name: single.assessment.decision_rule for single in singles if not task.estimator(single.name).holds_rows
-    }
+    decision_rules = {single.name: single.assessment.decision_rule for single in singles if task.may_blend(single.name)}
     if BLEND not in task.candidates or len(decision_rules) < 2:
         return singles
     evidence = {name: decision_rule.evidence(margins[name]) for name, decision_rule in decision_rules.items()}

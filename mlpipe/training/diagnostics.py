@@ -7,6 +7,7 @@ from typing import Any
 
 from distributed import Future
 
+from mlpipe.errors import UserCodeError
 from mlpipe.estimators.base import Batch
 from mlpipe.futures import submit
 from mlpipe.model.model import Model, dump_model
@@ -20,6 +21,7 @@ from mlpipe.training.fitting import Fit
 from mlpipe.training.importance import probe
 from mlpipe.training.learned import LEARNED_ALL
 from mlpipe.training.learning_curve import learning_curve
+from mlpipe.training.packaging import about_model
 from mlpipe.training.shortlist import Shortlist
 
 _ROWS_TO_EXPLAIN_WITH = 5000
@@ -45,6 +47,10 @@ class Diagnostics:
     """The best first."""
     failed_lines: list[dict[str, Any]]
     curve: Future | None
+
+    def learning_curve(self) -> dict[str, Any] | None:
+        """None too where a team's estimator cannot learn from the curve's few rows."""
+        return None if not self.curve or isinstance(self.curve.exception(), UserCodeError) else self.curve.result()
 
     def as_finished(self) -> Iterator[tuple[dict[str, Any], bytes]]:
         """Each line with its saved model, as soon as it is ready."""
@@ -78,7 +84,8 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
         probed, model = probes[candidate.unrepaired.name], entry.model
         if candidate.name == chosen.name:
             model = start("finish model", _finished, task, model, shortlist.scored, probed, not folds.plan.test)
-        return Line(known, [explained, probed], start("save model", dump_model, model))
+        described = start("describe model", about_model, entry.model)
+        return Line(known, [explained, probed, described], start("save model", dump_model, model))
 
     candidates = shortlist.selection.candidates
     probes = {candidate.name: start_probe(candidate) for candidate in candidates if not candidate.repair_of}

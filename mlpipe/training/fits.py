@@ -10,7 +10,7 @@ from distributed import Client, Future
 
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.split import TRAINING
-from mlpipe.errors import InputError, MlpipeError
+from mlpipe.errors import InputError, MlpipeError, UserCodeError
 from mlpipe.estimators.base import DistributedEstimator
 from mlpipe.futures import submit
 from mlpipe.tasks.base import BLEND, Task
@@ -96,6 +96,8 @@ def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Fai
     error = assessed.exception()
     if isinstance(error, MlpipeError | OSError):
         raise error
+    if isinstance(error, UserCodeError):
+        return Failure(name, str(error))
     if error:
         return Failure(name, f"{type(error).__name__}: {shorten(str(error), 300)}")
     return Fits(name, fits, final, margins, assessed.result())

@@ -3,11 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mlpipe.errors import UserCodeError
 from mlpipe.estimators import lightgbm_trees
 from mlpipe.estimators.base import Batch
 from mlpipe.features.encoded import Encoded, stack
@@ -111,8 +113,21 @@ def probe(
     is_winner: bool,
 ) -> dict[str, Any]:
     """Speed of scoring, robustness and permutation importance; for the winner also the columns it could do without."""
-    if not task.is_probed:
-        return _speed_alone(fits[0], batches[0])
+    if task.is_probed:
+        with suppress(UserCodeError):  # A team's estimator may refuse damaged rows, and still be fit to ship.
+            return _probe(task, fits, batches, holdout, decision_rule, columns, is_winner)
+    return _speed_alone(fits[0], batches[0])
+
+
+def _probe(
+    task: Task,
+    fits: list[Fit],
+    batches: list[Batch],
+    holdout: Holdout,
+    decision_rule: DecisionRule,
+    columns: list[str],
+    is_winner: bool,
+) -> dict[str, Any]:
     random, columns = np.random.default_rng(task.contract.seed), columns[:MOST_COLUMNS]
     width = batches[0].x.numbers.shape[1] + batches[0].x.codes.shape[1] + task.classes
 

@@ -66,7 +66,7 @@ def publish(
             *(lines[line.known["algorithm"]] for line in diagnostics.lines),
             *diagnostics.failed_lines,
         ]
-        findings["learning_curve"] = diagnostics.curve and diagnostics.curve.result()
+        findings["learning_curve"] = diagnostics.learning_curve()
         run.registry.withdraw_waiting()  # It was judged on data that is no longer the latest.
         reason = why_decided(run.project, task, selection, decision)
         result = run.result(validated, decision.outcome, reason) | findings

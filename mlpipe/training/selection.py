@@ -131,7 +131,8 @@ class _Selector:
         near = [self.able[0], *(other for other in self.able[1:] if not self._is_clearly_worse(other))]
         if self.task.contract.prefer != "simple":
             return near
-        simple = [each for name in _SIMPLEST_FIRST for each in near if each.name == name]
+        scores = [name for name, entry in self.task.contract.models.items() if entry.score]
+        simple = [each for name in (*scores, *_SIMPLEST_FIRST) for each in near if each.name == name]
         return [each for each in simple if self.clears(each) or not self.audit.clears] or near
 
     def _is_clearly_worse(self, other: Candidate) -> bool:

@@ -76,7 +76,7 @@ def test_rows_add_up_no_model_is_judged_on_what_it_learned_and_the_champion_load
     submit = champion.submit
 
     def watching(client, name, function, *arguments, **options):
-        """Each scorer's training rows are noted when it is made, and here compared with the rows that it answers for."""
+        """Each scorer's training rows are noted when it is made, and here compared with those it answers for."""
         if function is champion._compare:
             _, model, record, copies, scored = arguments
             table = scored.result().holdout.table
