@@ -81,7 +81,7 @@ class Task(ABC):
     def __post_init__(self) -> None:
         if code := self.contract.code.get(self.contract.metric or ""):
             metric = own_metric(code, self.classes or self.fewest_classes)
-            object.__setattr__(self, "metrics", self.metrics | {code.reference: metric})
+            object.__setattr__(self, "metrics", self.metrics | {self.metric_name: metric})
 
     @classmethod
     def variant(cls, contract: Contract) -> type["Task"]:
@@ -123,7 +123,14 @@ class Task(ABC):
 
     @property
     def metric_name(self) -> str:
-        return self.contract.metric or next(iter(self.metrics))
+        return self.metric_name_for(self.contract)
+
+    @classmethod
+    def metric_name_for(cls, contract: Contract) -> str:
+        """The user's own goes by its function's name, unless a built-in one has that."""
+        if code := contract.code.get(contract.metric or ""):
+            return f"own_{code.name}" if code.name in cls.metrics else code.name
+        return contract.metric or next(iter(cls.metrics))
 
     @property
     def metric(self) -> Metric:

@@ -38,10 +38,11 @@ def check_contract(contract: Contract) -> None:
     if not contract.features:
         raise ContractError(("columns",), "no column is a feature. List the features here; `mlpipe init` drafts them.")
     _check_algorithms(contract, task)
-    metrics = {("floors", name): name for name in contract.floors} | {("metric",): contract.metric}
+    metrics = {("floors", name): name for name in contract.floors} | {("metric",): task.metric_name_for(contract)}
+    known = [*task.metrics, *[task.metric_name_for(contract)] * (contract.metric in contract.code)]
     for where, name in metrics.items():
-        if name is not None and name not in task.metrics and not (name == contract.metric and name in contract.code):
-            raise ContractError(where, f"{name!r} is not a metric of this task. {nearest(name, task.metrics)}")
+        if name not in known:
+            raise ContractError(where, f"{name!r} is not a metric of this task. {nearest(name, known)}")
     for name, floor in contract.floors.items():
         low, high = task.metrics[name].bounds if name in task.metrics else (floor, floor)
         if not low <= floor <= high:
