@@ -28,8 +28,9 @@ from mlpipe.stored import stored
 
 stored(Code)
 
+_ROWS_A_CALL = 10_000
 _MOST_FAILING_ROWS = 100
-"""In one batch. Past that the function is at fault, not the rows."""
+"""If this many of the first rows all fail, the function is at fault."""
 _LONGEST_PATH = 300
 
 Computed = tuple[pa.Array, np.ndarray]
@@ -71,7 +72,7 @@ class Derivation:
     def _call(self, inputs: pa.Table) -> Computed:
         """A batch that raises is halved until the rows at fault are found."""
         frame, values, failed = inputs.to_pandas(), list[Any](), np.zeros(len(inputs), bool)
-        waiting, errors = [(0, len(frame))], []
+        waiting = [(start, min(start + _ROWS_A_CALL, len(frame))) for start in range(0, len(frame), _ROWS_A_CALL)][::-1]
         try:
             function = self._function()
         except UserCodeError as error:
@@ -86,9 +87,8 @@ class Derivation:
                     continue
                 values.append(None)
                 failed[start] = True
-                errors.append(error)
-                if len(errors) >= min(_MOST_FAILING_ROWS, len(frame)):
-                    raise FileError(f"{self.name} cannot be computed: {errors[0]}") from None
+                if failed[:_MOST_FAILING_ROWS].all():
+                    raise FileError(f"{self.name} cannot be computed: {error}") from None
         return plain(table_from_frame(pd.DataFrame({self.name: pd.Series(values)})).column(0)), failed
 
     def _function(self) -> Callable[[pd.DataFrame], Any]:

@@ -55,7 +55,8 @@ def ingest_missing(
         planned, failed = plan.result()
         jobs += [job for job in planned if job.piece.index not in pieces[job.key]]
         errors |= failed
-    tasks = [submit(client, "validate", ingest, contract, key_columns, folder, some) for some in bundled(jobs)]
+    bundles = bundled(jobs, calls_functions=any(each.python for each in contract.derived.values()))
+    tasks = [submit(client, "validate", ingest, contract, key_columns, folder, some) for some in bundles]
     for done, (_, (segments, failed)) in enumerate(as_completed(tasks, with_results=True, loop=client.loop), 1):
         _note(pieces, segments)
         errors |= failed
