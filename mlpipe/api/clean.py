@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from mlpipe.data.project import load_project
-from mlpipe.data.pruning import erase_removed_rows
+from mlpipe.data.pruning import erase_removed_labels, erase_removed_rows
 from mlpipe.data.snapshot import take_snapshot
 from mlpipe.io.storage import Storage
 from mlpipe.tracking.lock import exclusive
@@ -28,7 +28,9 @@ def clean(contract: str | os.PathLike) -> dict[str, Any]:
         unwanted = [run for run in reports if run.name != state.trained.get("run")]
         unwanted += [file for file in (project.storage / "split").children() if not file.name.endswith(".learned")]
         freed = sum(file.remove() for file in unwanted)
-        freed += erase_removed_rows(project.storage, take_snapshot(project).sources, state.rules or None)
+        snapshot = take_snapshot(project)
+        freed += erase_removed_rows(project.storage, snapshot.sources, state.rules or None)
+        freed += erase_removed_labels(project.storage, snapshot.labels)
         if has_store(project):
             registry = open_registry(project)
             with reaching_mlflow(project):

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlpipe.data.keys import KEY, ROW, position
+from mlpipe.data.late_labels import stored_labels
 from mlpipe.io.storage import Storage
 
 _ROWS_A_BATCH = 2048
@@ -25,6 +26,8 @@ class Part:
     is_test: bool = False
     kept: bytes | None = None
     """Compressed bits by ROW, when some rows come from files that are gone, rejected or exported again."""
+    labels: tuple[str, Storage] | None = None
+    """The target's name, and the late labels to fill it in from."""
 
     def read(self, columns: Sequence[str], span: Span = (0, 1)) -> pa.Table:
         with self.file.open() as stream:
@@ -37,6 +40,9 @@ class Part:
         table = pa.Table.from_batches(batches, reader.schema)
         start, stop = np.searchsorted(position(table[KEY].to_numpy()), span)
         table = table.slice(start, stop - start)
+        if self.labels and (target := self.labels[0]) in table.column_names:
+            joined = stored_labels(self.labels[1]).of(table[KEY].to_numpy(), table[target])
+            table = table.set_column(table.column_names.index(target), target, joined)
         if self.kept is None:
             return table
         bits = np.unpackbits(np.frombuffer(zlib.decompress(self.kept), np.uint8)).view(bool)

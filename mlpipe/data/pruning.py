@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mlpipe.data.snapshot import SnapshotFile
-from mlpipe.io.storage import Storage
+from mlpipe.io.storage import Storage, digest
 
 if TYPE_CHECKING:
     from mlpipe.data.segments import Segment
@@ -38,8 +38,19 @@ def erase_removed_rows(storage: Storage, sources: list[SnapshotFile], rules: str
         freed += sum(file.remove() for file in copies)
     for folder in (storage / "parts").children():
         freed += _prune(folder, present) if rules in (None, folder.name) else folder.remove()
+    freed += sum(folder.remove() for folder in (storage / "derived").children() if folder.name not in present)
     (storage / _INDEX).write_json(sorted(present))
     return freed
+
+
+def labels_folder(storage: Storage, label_files: list[SnapshotFile]) -> Storage:
+    return storage / "labels" / digest(sorted(source.key for source in label_files))
+
+
+def erase_removed_labels(storage: Storage, label_files: list[SnapshotFile]) -> int:
+    """Call under the contract's lock. Returns the bytes freed."""
+    present = labels_folder(storage, label_files)
+    return sum(folder.remove() for folder in present.parent.children() if folder != present)
 
 
 def read_manifests(folder: Storage) -> dict[Storage, list["Segment"]]:

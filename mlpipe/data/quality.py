@@ -27,7 +27,7 @@ def quality(validated: Validated) -> dict[str, Any]:
         "rules": _rules(validated),
         "groups": groups,
         "quarantine": str(validated.quarantine),
-        "notes": [*_file_notes(validated), *_group_notes(groups, validated.rows)],
+        "notes": [*_file_notes(validated), *_group_notes(groups, validated.rows), *_label_notes(validated, groups)],
     }
 
 
@@ -38,9 +38,10 @@ def problem(validated: Validated) -> str | None:
         if not rule.only_warns:
             share = f" in {broken_share(rule, validated.usable_segments):.1%} of rows" if rule.scope == "share" else ""
             return f"The data breaks the rule “{rule.name}”{share}. Fix the data, or the rule."
-    if not accepted and validated.rejected:
-        first = next(source for source in validated.snapshot.sources if source.key in validated.rejected)
-        return f"No file can be used. {first.file.name} is rejected: {validated.rejected[first.key]}"
+    if not accepted and (rejected := validated.rejected_files):
+        return "No file can be used. {name} is rejected: {reason}".format(**next(iter(rejected.values())))
+    if not accepted and (waiting := validated.rows.get("waiting")):
+        return f"All {waiting:,} usable rows wait for their label. Add label files with their ids."
     if not accepted:
         return (
             f"No row can be used. Add rows with a target; any that were set aside are in {validated.quarantine.name}."
@@ -56,6 +57,7 @@ def _files(validated: Validated) -> list[dict[str, Any]]:
         {
             "name": source.file.name,
             "content": source.key,
+            "sha256": source.sha256,
             "bytes": source.file.size,
             "is_test": source.is_test,
             "version": source.file.version,
@@ -104,8 +106,10 @@ def _groups(validated: Validated) -> list[dict[str, Any]]:
     for column, value in [key for key, (read, lost) in counts.items() if key[1] and read == lost < _NOTABLE_ROWS]:
         read, _ = counts.pop((column, value))
         counts[column, "(other values)"] = [count + read for count in counts[column, "(other values)"]]
+    waiting = validated.joined.waiting_by_group
     return [
         {"where": {column: value}, "name": group_name({column: value}), "read": read, "quarantined": lost}
+        | ({"waiting": waiting[column, value]} if validated.contract.labels else {})
         for (column, value), (read, lost) in sorted(counts.items(), key=lambda item: str(item[0]))
     ]
 
@@ -116,6 +120,8 @@ def _file_notes(validated: Validated) -> list[str]:
     ]
     extra = dict.fromkeys(name for segment in first_segments for name in segment.extra)
     absent = Counter(name for segment in first_segments for name in segment.absent)
+    if validated.contract.labels:
+        del absent[str(validated.contract.target)]
     notes: dict[str, Any] = {
         "Not in the contract, so not used: {}.": extra,
         "Absent from some files, and taken as missing there: {}.": absent,
@@ -152,5 +158,28 @@ def _group_notes(groups: list[dict[str, Any]], rows: dict[str, int]) -> list[str
         if lost >= _NOTABLE_ROWS and share > others + _NOTABLE_EXTRA_LOSS and group["read"] < rows["read"]:
             notes.append(
                 f"{share:.0%} of the rows where {group['name']} are quarantined, against {others:.0%} of others."
+            )
+    return notes
+
+
+def _label_notes(validated: Validated, groups: list[dict[str, Any]]) -> list[str]:
+    """Labels that are missing more often in one group bias what is learned and what is measured."""
+    notes, rows = [], validated.rows
+    if unused := validated.joined.unused:
+        rules = listed(f"{rule} ({count:,} rows)" for rule, count in unused.most_common())
+        notes.append(f"Labels that break a rule are not used: {rules}.")
+    if not rows.get("waiting"):
+        return notes
+    waiting, usable = rows["waiting"], rows["waiting"] + rows["accepted"]
+    shares = {group["name"]: group["waiting"] / max(1, group["read"] - group["quarantined"]) for group in groups}
+    by_group = listed((f"{name}: {shares[name]:.0%}" for name in sorted(shares, key=lambda name: -shares[name])), 8)
+    notes.append(f"{waiting:,} rows wait for their label" + (f" ({by_group})." if by_group else "."))
+    for group in (group for group in groups if group["waiting"] >= _NOTABLE_ROWS):
+        size, share = group["read"] - group["quarantined"], shares[group["name"]]
+        others = (waiting - group["waiting"]) / max(1, usable - size)
+        if size < usable and share > others + _NOTABLE_EXTRA_LOSS + 3 * (share * (1 - share) / size) ** 0.5:
+            notes.append(
+                f"{share:.0%} of the rows where {group['name']} have no label yet, against {others:.0%} of others. "
+                "The labelled rows may not stand for that group."
             )
     return notes

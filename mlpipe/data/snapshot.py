@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,8 @@ _PARQUET_MARK = b"PAR1"
 _NOT_ABOUT_THE_MODEL: dict[str, Any] = {
     "data": True,
     "test_data": True,
+    "labels": True,
+    "scoring": True,
     "state": True,
     "intended_use": True,
     "retrain": {"every", "cron", "min_new_rows", "approval", "keep_runs"},
@@ -32,6 +35,12 @@ class SnapshotFile:
     is_test: bool
     is_changing: bool = False
     """The file is being written again, and `key` is what it held before."""
+    sha256: str | None = None
+    """Of its bytes. A Delta table has none."""
+
+
+ByContent = tuple[list[SnapshotFile], list[str], list[str]]
+"""Files with each content once, and the names of the copies and of those still being written."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,7 @@ class Snapshot:
     contract: str
     skipped: dict[str, str] = field(default_factory=dict)
     """By name, why each other file in the data folder is not read."""
+    labels: list[SnapshotFile] = field(default_factory=list)
 
     @property
     def versions(self) -> dict[str, int]:
@@ -52,20 +62,36 @@ class Snapshot:
 
     @property
     def digest(self) -> str:
-        return digest(self.contract, sorted((source.key, source.is_test) for source in self.sources))
+        sources = sorted((source.key, source.is_test) for source in self.sources)
+        return digest(self.contract, sources, *sorted(source.key for source in self.labels))
 
 
 def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
     """Files changed within `quiet_seconds` wait. Only files whose size or times have changed are read."""
-    listing, skipped = _list(project)
-    cache = project.storage / "fingerprints.json"
+    label_listing = _list_labels(project)
+    listing, skipped = _list(project, label_listing.files)
+    sources, copies, waiting = by_content(listing, project.storage / "fingerprints.json", quiet_seconds)
+    labels, _, waiting_labels = label_files(project, quiet_seconds, label_listing)
+    skipped |= label_listing.skipped
+    return Snapshot(sources, copies, [*waiting, *waiting_labels], contract_digest(project), skipped, labels)
+
+
+def label_files(project: Project, quiet_seconds: float = 0, listing: Listing | None = None) -> ByContent:
+    if not project.contract.labels:
+        return [], [], []
+    files = dict.fromkeys((listing or _list_labels(project)).files, False)
+    return by_content(files, project.storage / "label_fingerprints.json", quiet_seconds)
+
+
+def by_content(listing: dict[DataFile, bool], cache: Storage, quiet_seconds: float) -> ByContent:
+    """`listing` says of each file whether it is of a separate test set."""
     known = _fingerprints(cache)
     places = {file: digest(is_test, file.name) for file, is_test in listing.items()}
     stale = [file for file in listing if _is_stale(file, known.get(places[file]))]
     with ThreadPoolExecutor(4) as pool:
-        keys = dict(zip(stale, pool.map(lambda file: _content_key(file, quiet_seconds), stale), strict=True))
+        found = dict(zip(stale, pool.map(lambda file: fingerprint(file, quiet_seconds), stale), strict=True))
     current = {place: known[place] for place in places.values() if place in known}
-    current |= {places[file]: [file.signature, key] for file, key in keys.items() if key}
+    current |= {places[file]: [file.signature, *hashes] for file, hashes in found.items() if hashes}
     if current != known:
         with suppress(OSError):  # It only saves time, so a project that is read-only does without.
             cache.write_json(current)
@@ -74,26 +100,36 @@ def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
     copies = []
     # Test files first, so that a copy of one is not trained on.
     for file in sorted((file for file in listing if places[file] in current), key=lambda file: not listing[file]):
-        source = SnapshotFile(file, current[places[file]][1], listing[file], keys.get(file, "") is None)
+        _, key, *sha256 = current[places[file]]
+        source = SnapshotFile(file, key, listing[file], found.get(file, "") is None, *sha256)
         if sources.setdefault(source.key, source) is not source and file.size:
             copies.append(file.name)
-    waiting = [file.name for file, key in keys.items() if key is None]
-    ordered = sorted(sources.values(), key=lambda source: source.is_test)
-    return Snapshot(ordered, copies, waiting, contract_digest(project), skipped)
+    waiting = [file.name for file, hashes in found.items() if hashes is None]
+    return sorted(sources.values(), key=lambda source: source.is_test), copies, waiting
 
 
-def _fingerprints(cache: Storage) -> dict[str, list[str]]:
-    """Each file's signature and key. Whatever is damaged is worked out again."""
+def arrivals_of(sources: list[SnapshotFile], earlier: dict[str, float]) -> dict[str, float]:
+    """A file copied in with an old time on it is still newer than those already here."""
+    latest = max(earlier.values(), default=0) + 1e-3
+    return {source.key: earlier.get(source.key, max(source.file.modified, latest)) for source in sources}
+
+
+def in_order_of_arrival(sources: Iterable[SnapshotFile], arrivals: dict[str, float]) -> list[SnapshotFile]:
+    return sorted(sources, key=lambda source: (arrivals[source.key], source.file.name))
+
+
+def _fingerprints(cache: Storage) -> dict[str, list[Any]]:
+    """Each file's signature, key and SHA-256. Whatever is damaged is worked out again."""
     try:
         with reaching(cache.url):
-            return {place: [signature, key] for place, (signature, key) in cache.read_json().items()}
+            return {place: [signature, key, *rest[:1]] for place, (signature, key, *rest) in cache.read_json().items()}
     except (ValueError, TypeError, AttributeError):
         return {}
 
 
-def _is_stale(file: DataFile, known: list[str] | None) -> bool:
+def _is_stale(file: DataFile, known: list[Any] | None) -> bool:
     """Mending an object's permissions leaves its signature as it was, so a file that was denied is tried again."""
-    return known is None or known[0] != file.signature or known[1] == _key(file, file.signature)
+    return known is None or len(known) < 3 or known[0] != file.signature or known[1] == _key(file, file.signature)
 
 
 def _key(file: DataFile, content: str) -> str:
@@ -103,19 +139,24 @@ def _key(file: DataFile, content: str) -> str:
 def contract_digest(project: Project) -> str:
     """Another MLflow store has no champion yet, so it counts as a change too."""
     store = "" if project.has_own_store else without_secrets(project.tracking_uri)
-    return digest(project.contract.model_dump(exclude=_NOT_ABOUT_THE_MODEL, exclude_defaults=True), store)
+    sources = [code.files for code in project.contract.code.values()]
+    return digest(project.contract.model_dump(exclude=_NOT_ABOUT_THE_MODEL, exclude_defaults=True), store, *sources)
 
 
-def _list(project: Project) -> tuple[dict[DataFile, bool], dict[str, str]]:
-    """Each file, and whether it is of the separate test set, which may lie inside the data folder; and the skipped."""
+def _list_labels(project: Project) -> Listing:
+    return find_files(project.locate(project.contract.labels)) if project.contract.labels else Listing([])
+
+
+def _list(project: Project, labels: list[DataFile]) -> tuple[dict[DataFile, bool], dict[str, str]]:
+    """Each file, and whether it is of the separate test set; and the skipped. Tests and labels may lie in the data."""
     contract = project.contract
     found = find_files(project.locate(contract.data))
     for_tests = find_files(project.locate(contract.test_data)) if contract.test_data else Listing([])
     data, tests = found.files, for_tests.files
     if contract.test_data and not tests:
         raise InputError(f"test_data: {without_secrets(contract.test_data)} holds no data file. Check the path.")
-    test_urls = {file.url for file in tests}
-    listing = {file: False for file in data if file.url not in test_urls}
+    others = {file.url for file in (*tests, *labels)}
+    listing = {file: False for file in data if file.url not in others}
     if tests and data and not listing:
         raise InputError("data and test_data name the same files. Give the test set files of its own.")
     names = {file.name for file in listing}
@@ -123,10 +164,10 @@ def _list(project: Project) -> tuple[dict[DataFile, bool], dict[str, str]]:
     return listing, found.skipped | for_tests.skipped
 
 
-def _content_key(file: DataFile, quiet_seconds: float) -> str | None:
-    """None while the file is being written."""
+def fingerprint(file: DataFile, quiet_seconds: float = 0) -> tuple[str, str | None] | None:
+    """The file's key and SHA-256; None while it is being written."""
     if file.version is not None:
-        return _key(file, file.signature)
+        return _key(file, file.signature), None
     age = time.time() - file.modified
     if 0 <= age < quiet_seconds:
         return None
@@ -142,5 +183,5 @@ def _content_key(file: DataFile, quiet_seconds: float) -> str | None:
     except FileNotFoundError:
         return None
     except PermissionError:  # Ingest names it and sets it aside.
-        content = file.signature
-    return _key(file, content)
+        return _key(file, file.signature), None
+    return _key(file, content), content

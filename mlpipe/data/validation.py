@@ -12,14 +12,16 @@ from mlpipe.data.dataset_rules import describe_suite, failed_rules, outlying_row
 from mlpipe.data.file_verdicts import reject_files
 from mlpipe.data.future_dates import first_impossible_day, rows_by_day, rows_from
 from mlpipe.data.keys import FINGERPRINT, FIRST_FINGERPRINT, ROW, KeyColumns, content_columns, key_columns
+from mlpipe.data.label_join import Joined, join_labels
 from mlpipe.data.manifests import ingest_missing, rules_name
 from mlpipe.data.parts import Part, pack_kept
 from mlpipe.data.project import Project
+from mlpipe.data.pruning import erase_removed_labels
 from mlpipe.data.quarantine import Loss, write_quarantine
 from mlpipe.data.repeats import EXPORTED_AGAIN, RowsByFile, repeated_rows
 from mlpipe.data.rules import Rule
 from mlpipe.data.segments import Segment
-from mlpipe.data.snapshot import Snapshot, SnapshotFile
+from mlpipe.data.snapshot import Snapshot, SnapshotFile, arrivals_of, in_order_of_arrival
 from mlpipe.futures import submit
 from mlpipe.io.labels import label_key
 from mlpipe.io.storage import Storage
@@ -44,18 +46,32 @@ class Validated:
     failed_rules: list[Rule] = field(default_factory=list)
     """Rules about shares, or about the whole data, that do not hold."""
     suite: dict[str, Any] = field(default_factory=dict)
+    joined: Joined = field(default_factory=Joined)
+    """The late labels, and the rows that wait for theirs."""
 
     @property
     def usable(self) -> list[SnapshotFile]:
-        """From the earliest to arrive."""
-        sources = [s for s in self.snapshot.sources if s.key in self.segments and s.key not in self.rejected]
-        return sorted(sources, key=lambda source: (self.arrivals[source.key], source.file.name))
+        """From the earliest to arrive. A file is left out for as long as all its rows wait for their labels."""
+        left_out = self.rejected.keys() | (self.joined.waiting_by_file.keys() - self.joined.labels_by_file.keys())
+        sources = (s for s in self.snapshot.sources if s.key in self.segments and s.key not in left_out)
+        return in_order_of_arrival(sources, self.arrivals)
 
     @property
     def unsettled(self) -> list[str]:
         """Files that changed before they could be read."""
         known = self.segments.keys() | self.rejected.keys()
-        return [source.file.name for source in self.snapshot.sources if source.key not in known]
+        labels = [source.file.name for source in self.snapshot.labels if source.is_changing]
+        return [source.file.name for source in self.snapshot.sources if source.key not in known] + labels
+
+    @property
+    def rejected_files(self) -> dict[str, dict[str, str]]:
+        """By key, the name and the reason of each data or label file that is set aside."""
+        reasons = self.rejected | self.joined.rejected
+        return {
+            source.key: {"name": source.file.name, "reason": reasons[source.key]}
+            for source in (*self.snapshot.sources, *self.snapshot.labels)
+            if source.key in reasons
+        }
 
     @property
     def stray_labels(self) -> dict[str, int]:
@@ -85,13 +101,24 @@ class Validated:
         )
 
     def accepted_by_file(self) -> dict[str, int]:
-        return {s.key: sum(g.accepted - self.repeats_in(g) for g in self.segments[s.key]) for s in self.usable}
+        waiting = self.joined.waiting_by_file
+        return {
+            key: sum(segment.accepted - self.repeats_in(segment) for segment in self.segments[key])
+            - waiting.get(key, 0)
+            for key in (source.key for source in self.usable)
+        }
+
+    def labels_by_file(self) -> dict[str, str]:
+        """With late labels: a digest of each file's, which changes when one arrives, is corrected or is removed."""
+        return {key: f"{total % 2**64:x}" for key, total in self.joined.labels_by_file.items()}
 
     @property
     def rows(self) -> dict[str, int]:
         read = sum(segment.rows for segments in self.segments.values() for segment in segments)
         accepted = sum(self.accepted_by_file().values())
-        return {"read": read, "accepted": accepted, "quarantined": read - accepted}
+        waiting = sum(self.joined.waiting_by_file.values())
+        rows = {"read": read, "accepted": accepted, "quarantined": read - accepted - waiting}
+        return rows | {"waiting": waiting} if self.contract.labels else rows
 
     def parts(self, sources: list[SnapshotFile]) -> list[Part]:
         return [self._part(*place, segments) for place, segments in self._by_part(sources).items()]
@@ -124,7 +151,9 @@ class Validated:
             kept[segment.start : segment.start + segment.rows] = True
         for rows in self.repeats.get(name, {}).values():
             kept[rows] = False
-        return Part(self.folder / f"{name}.arrow", is_test, pack_kept(kept))
+        kept[self.joined.waiting.get(name, [])] = False
+        labels = self.joined.file and (str(self.contract.target), self.joined.file)
+        return Part(self.folder / f"{name}.arrow", is_test, pack_kept(kept), labels)
 
 
 def validate_files(
@@ -134,9 +163,7 @@ def validate_files(
     keys = key_columns(contract, earlier_keys)
     folder = project.storage / "parts" / rules_name(contract, [*keys, dict.fromkeys(content_columns(contract), "")])
     segments, errors = ingest_missing(client, contract, keys, folder, snapshot.sources)
-    # A file copied in with an old time on it is still newer than those already here.
-    latest = max(earlier_arrivals.values(), default=0) + 1e-3
-    arrivals = {s.key: earlier_arrivals.get(s.key, max(s.file.modified, latest)) for s in snapshot.sources}
+    arrivals = arrivals_of([*snapshot.sources, *snapshot.labels], earlier_arrivals)
     rejected = errors | reject_files(contract, segments)
     quarantine = project.storage / "quarantine.parquet"
     validated = Validated(contract, snapshot, keys, folder, quarantine, arrivals, segments, rejected)
@@ -144,6 +171,10 @@ def validate_files(
     for is_test in (False, True):
         _set_repeats_aside(client, validated, [source for source in validated.usable if source.is_test == is_test])
     _set_future_rows_aside(client, validated)
+    erase_removed_labels(project.storage, snapshot.labels)
+    if contract.labels:
+        parts, label_files = validated.parts(validated.usable), in_order_of_arrival(snapshot.labels, arrivals)
+        validated.joined = join_labels(client, project, label_files, parts, validated.usable_segments)
     _set_strays_aside(client, validated)
     for part, reason, rows in outlying_rows(client, contract, validated.parts(validated.usable)):
         validated.set_aside(part, reason, rows)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mlpipe.data.project import Project
-from mlpipe.data.pruning import erase_removed_rows, holds_removed_rows
+from mlpipe.data.pruning import erase_removed_labels, erase_removed_rows, holds_removed_rows
 from mlpipe.data.snapshot import Snapshot
 from mlpipe.errors import InputError, listed
 from mlpipe.tracking.champion import champion_version
@@ -31,6 +31,7 @@ def bare_result(project: Project, state: State, outcome: str, reason: str) -> Re
 
 def erase_removed(project: Project, snapshot: Snapshot) -> None:
     """Call under the contract's lock, also when nothing can be trained."""
+    erase_removed_labels(project.storage, snapshot.labels)
     if not holds_removed_rows(project.storage, snapshot.sources):
         return
     if not read_state(project.storage).trained.get("files", {}).keys() <= {source.key for source in snapshot.sources}:
