@@ -18,7 +18,7 @@ from mlpipe.io.arrays import one_array
 from mlpipe.tasks.base import DecisionRule
 from mlpipe.tasks.metrics import Outcome
 
-REASONS = 3
+REASONS, REASONS_FOR_A_NOTICE = 3, 4
 NEIGHBOURS = 5
 WORDS = 5
 WORDS_OF_NAIVE_BAYES = 15
@@ -26,7 +26,7 @@ _VALUES_A_NEIGHBOUR = 20
 _LONGEST_VALUE = 60
 
 
-def reasons(
+def explanations(
     fitted: Fitted,
     decision_rule: DecisionRule,
     columns: list[str],
@@ -34,16 +34,62 @@ def reasons(
     x: Encoded,
     margins: np.ndarray,
     outcome: Outcome,
-) -> pa.Array:
-    """The columns that move the row's evidence most, against the mean of giving each three typical values."""
+) -> dict[str, pa.Array]:
+    """The columns that `--explain` adds."""
+    moves = _moves(fitted, decision_rule, columns, x, margins, outcome)
+    return {
+        "reasons": _in_words(fitted, columns, table, x, outcome, moves.mean(axis=1)),
+        **_for_a_notice(columns, moves * _towards_the_answer(margins, outcome, moves)),
+        **neighbours(fitted, decision_rule, x),
+    }
+
+
+def reasons(*arguments: Any) -> pa.Array:
+    return explanations(*arguments)["reasons"]
+
+
+def _moves(
+    fitted: Fitted, decision_rule: DecisionRule, columns: list[str], x: Encoded, margins: np.ndarray, outcome: Outcome
+) -> np.ndarray:
+    """By column, typical value and row: how far the row's evidence is from what it would be with that value."""
     rows = np.arange(len(x))
     output = outcome.value if margins.shape[1] > 1 else 0
 
-    def without(column: str) -> np.ndarray:
-        changed = [x.replaced([column], x.typical(rank)) for rank in range(3)]
-        return np.mean([decision_rule.evidence(fitted.margins(variant))[rows, output] for variant in changed], axis=0)
+    def with_typical(column: str, rank: int) -> np.ndarray:
+        return decision_rule.evidence(fitted.margins(x.replaced([column], x.typical(rank))))[rows, output]
 
-    moves = decision_rule.evidence(margins)[rows, output] - np.array([without(column) for column in columns])
+    others = [[with_typical(column, rank) for rank in range(3)] for column in columns]
+    return decision_rule.evidence(margins)[rows, output] - np.array(others)
+
+
+def _towards_the_answer(margins: np.ndarray, outcome: Outcome, moves: np.ndarray) -> np.ndarray:
+    """For each row, the sign of a move that speaks for its answer. A number's is its side of the ordinary."""
+    if margins.shape[1] > 1:
+        return np.ones(len(margins))
+    is_number = outcome.value.dtype.kind == "f"
+    return np.where(moves.mean(axis=1).sum(axis=0) >= 0 if is_number else outcome.value == 1, 1, -1)
+
+
+def _for_a_notice(columns: list[str], moves: np.ndarray) -> dict[str, pa.Array]:
+    """Only what speaks for the row's answer, and so against the answer that a declined person wanted.
+
+    If even ordinary values would get that answer, the row is held against the most helpful of them.
+    """
+    effects = moves.mean(axis=1).round(9)
+    effects = np.where((effects > 0).any(axis=0), effects, moves.max(axis=1).round(9))
+    effects = np.pad(effects, [(0, REASONS_FOR_A_NOTICE), (0, 0)])
+    names, added = pa.array(columns, pa.string()), {}
+    for number, places in enumerate(np.argsort(-effects, axis=0, kind="stable")[:REASONS_FOR_A_NOTICE], 1):
+        effect = effects[places, np.arange(len(places))]
+        added[f"reason_{number}"] = names.take(pa.array(places, mask=effect <= 0))
+        added[f"reason_{number}_effect"] = pa.array(effect, pa.float64(), mask=effect <= 0)
+    return added
+
+
+def _in_words(
+    fitted: Fitted, columns: list[str], table: pa.Table, x: Encoded, outcome: Outcome, moves: np.ndarray
+) -> pa.Array:
+    """The columns that move the row's evidence most, either way."""
     sizes = np.abs(moves.round(9))
     if isinstance(fitted, NaiveBayes):  # Its words are always shown.
         sizes[np.isin(columns, [bag.column for bag in x.bags])] = np.inf
