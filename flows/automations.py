@@ -22,6 +22,8 @@ NEWS = {
     "mlpipe.champion.failing",
     "mlpipe.file.rejected",
     "mlpipe.data.drift",
+    "mlpipe.monitor.alarm",
+    "mlpipe.monitor.failure",
 }
 FAILURES = {"prefect.flow-run.Failed", "prefect.flow-run.Crashed"}
 HEARTBEAT = "prefect.flow-run.heartbeat"

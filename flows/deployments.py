@@ -1,13 +1,15 @@
 """The deployments that `mlpipe up` serves for one contract."""
 
+import os
 from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from prefect import Flow
+from prefect import Flow, get_client
 from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.filters import DeploymentFilter
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.deployments.runner import EntrypointType
@@ -15,22 +17,23 @@ from prefect.events import DeploymentEventTrigger
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 
-from mlpipe.contract.live import Retrain
-from mlpipe.data.project import Project
+from mlpipe.contract.live import Retrain, Scoring
+from mlpipe.data.project import Project, load_project
 from mlpipe.errors import InputError
 
 from .automations import send_news
 from .retrain import retrain
-from .score import score
+from .score import score, score_new
 from .train import train
 
 TAG = "mlpipe"
 DATA_ARRIVED = "mlpipe.data.arrived"
+MEASURED_FAILURE = "mlpipe.monitor.failure"
 # Intervals count from one fixed Monday, so that restarting `up` never puts the next tick off.
 ANCHOR = datetime(2024, 1, 1, tzinfo=UTC)
 
 
-async def deploy(project: Project, training: Runner, scoring: Runner) -> dict[str, UUID]:
+async def deploy(project: Project, training: Runner, scoring: Runner, watching: Runner | None) -> dict[str, UUID]:
     name = project.contract.name
 
     async def add(runner: Runner, flow: Flow, **options: Any) -> UUID:
@@ -40,24 +43,46 @@ async def deploy(project: Project, training: Runner, scoring: Runner) -> dict[st
 
     on_new_data = DeploymentEventTrigger(
         name=f"mlpipe: retrain {name} when data arrives",
-        expect={DATA_ARRIVED},
+        expect={DATA_ARRIVED, MEASURED_FAILURE},
         match={"prefect.resource.id": f"mlpipe.model.{name}"},
     )
-    return {
+    deployed = {
         "train": await add(training, train),
         "retrain": await add(training, retrain, schedule=schedule_of(project.contract.retrain), triggers=[on_new_data]),
         "score": await add(scoring, score),
     }
+    if watching and (section := project.contract.scoring):
+        deployed["score-new"] = await add(watching, score_new, schedule=schedule_of(section))
+    return deployed
 
 
-def schedule_of(retrain: Retrain) -> Schedule | None:
-    if retrain.every:
-        return Interval(retrain.every, anchor_date=ANCHOR, timezone="UTC")
+async def apply_schedules(contract: str, name: str) -> dict[str, Any]:
+    """A step of deploy/prefect.yaml, whose own syntax cannot take a schedule from elsewhere."""
+    loaded = load_project(contract).contract
+    fallback = Retrain(cron=os.environ.get("MLPIPE_CRON") or None)
+    schedules = {
+        "retrain": schedule_of(loaded.retrain) or schedule_of(fallback),
+        "score-new": loaded.scoring and schedule_of(loaded.scoring),
+    }
+    async with get_client() as client:
+        for flow, schedule in schedules.items():
+            deployment = await client.read_deployment_by_name(f"{flow}/{name}")
+            for earlier in deployment.schedules:
+                await client.delete_deployment_schedule(deployment.id, earlier.id)
+            if schedule:
+                wanted = DeploymentScheduleCreate.from_schedule(schedule).schedule
+                await client.create_deployment_schedules(deployment.id, [(wanted, True)])
+    return {}
+
+
+def schedule_of(section: Retrain | Scoring) -> Schedule | None:
+    if section.every:
+        return Interval(section.every, anchor_date=ANCHOR, timezone="UTC")
     try:
-        return Cron(retrain.cron, timezone="UTC") if retrain.cron else None
+        return Cron(section.cron, timezone="UTC") if section.cron else None
     except ValueError:
         raise InputError(
-            f"retrain.cron is {retrain.cron!r}, which is not a cron schedule. "
+            f"{type(section).__name__.lower()}.cron is {section.cron!r}, which is not a cron schedule. "
             "Write minute, hour, day, month and weekday, such as '0 6 * * 1' for Mondays at 06:00 UTC."
         ) from None
 

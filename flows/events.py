@@ -19,6 +19,8 @@ _WARNINGS = {
     "file.rejected": "{file} is rejected: {reason}",
     "champion.failing": "The champion, version {version}, is failing: {reason}",
     "data.drift": "{reason}",
+    "monitor.alarm": "{file} raises an alarm. {reason}",
+    "monitor.failure": "The champion, version {version}, fails on the labels that have come. {reason}",
 }
 
 
@@ -31,16 +33,20 @@ def reporting() -> Iterator[None]:
         raise explain_os_error(error) from error
 
 
+def tell(model: str, name: str, payload: dict[str, Any]) -> None:
+    resource = {"prefect.resource.id": f"mlpipe.model.{model}", "prefect.resource.name": model}
+    emit_event(f"mlpipe.{name}", resource, payload=payload)
+    if name in _WARNINGS:
+        warn(_WARNINGS[name].format(**payload))
+
+
 def announce(result: Result) -> Result:
     from mlpipe.report.run import summary
 
     if "run" not in result:
         return result
-    resource = {"prefect.resource.id": f"mlpipe.model.{result['name']}", "prefect.resource.name": result["name"]}
     for name, payload in _events(result):
-        emit_event(f"mlpipe.{name}", resource, payload={"run": result["run"], **payload})
-        if name in _WARNINGS:
-            warn(_WARNINGS[name].format(**payload))
+        tell(result["name"], name, {"run": result["run"], **payload})
     key = "".join(character if character.isalnum() else "-" for character in result["name"].lower())
     create_markdown_artifact(summary(result), key=f"mlpipe-{key}", description=f"{result['name']}: {result['outcome']}")
     return result

@@ -33,8 +33,8 @@ SCORINGS_AT_ONCE = 2
 async def serve(options: dict[str, Any]) -> None:
     async with get_client() as client:
         runners, served = await _deploy(client, options)
-        retrains = [deployments["retrain"] for deployments in served]
-        for deployment in retrains:
+        scheduled = [ids[kind] for ids in served for kind in ("retrain", "score-new") if kind in ids]
+        for deployment in scheduled:
             await skip_stale_ticks(client, deployment)
         stopping = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
@@ -44,7 +44,7 @@ async def serve(options: dict[str, Any]) -> None:
                 await asyncio.sleep(0.02)
             # Each runner has just claimed this signal for itself alone.
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-            tidying = tasks.create_task(_keep_skipping(client, retrains))
+            tidying = tasks.create_task(_keep_skipping(client, scheduled))
             announce(options)
             await stopping.wait()
             tidying.cancel()
@@ -61,8 +61,10 @@ async def _deploy(client: PrefectClient, options: dict[str, Any]) -> tuple[list[
         await claim_name(client, project)
     for project in projects:
         name = project.contract.name
-        runners.append(training := _runner(f"mlpipe-train-{name}", 1))
-        served.append(ids := await deploy(project, training, scoring))
+        training = _runner(f"mlpipe-train-{name}", 1)
+        watching = _runner(f"mlpipe-score-new-{name}", 1) if project.contract.scoring else None
+        runners += filter(None, [training, watching])
+        served.append(ids := await deploy(project, training, scoring, watching))
         await send_news(client, name, ids.values(), os.environ.get("MLPIPE_WEBHOOK_URL"))
         if not options["own_server"]:
             await crash_silent_runs(client, f"mlpipe: crash the silent runs of {name}", ids.values())
@@ -77,11 +79,11 @@ def _runner(name: str, limit: int) -> Runner:
     return Runner(name, query_seconds=POLL_SECONDS, prefetch_seconds=0, limit=limit, pause_on_shutdown=False)
 
 
-async def _keep_skipping(client: PrefectClient, retrains: list[UUID]) -> None:
+async def _keep_skipping(client: PrefectClient, scheduled: list[UUID]) -> None:
     while True:
         await asyncio.sleep(POLL_SECONDS)
         try:
-            for deployment in retrains:
+            for deployment in scheduled:
                 await skip_stale_ticks(client, deployment)
         except httpx.HTTPError as error:
             logging.getLogger(__name__).warning("Prefect did not answer (%s); trying again", type(error).__name__)

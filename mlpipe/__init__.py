@@ -10,7 +10,10 @@ from mlpipe.offline import offline
 
 __version__ = "0.1.0"
 
-COMMANDS = ("demo", "init", "check", "run", "predict", "audit", "status", "promote", "rollback", "clean", "up")
+COMMANDS = (
+    *("demo", "init", "check", "run", "predict", "monitor", "audit", "status", "lineage"),
+    *("promote", "rollback", "clean", "up"),
+)
 
 
 def __getattr__(name: str) -> Any:

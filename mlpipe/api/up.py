@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from mlpipe.data.outputs import check_scoring_places
 from mlpipe.data.project import Project, load_project
 from mlpipe.errors import InputError
 from mlpipe.io.files import without_secrets
@@ -76,6 +77,8 @@ def up(
     """
     guests = [user_id(str(name)) for name in ([allow] if isinstance(allow, str) else allow)]
     projects = _neighbours(contracts)
+    for project in projects:
+        check_scoring_places(project)
     _refuse_shared_ports(prefect_port, mlflow_port, dashboard_port)
     home = projects[0].home
     with ExitStack() as stack:

@@ -18,8 +18,10 @@ SUMMARIES = {
     "check": "validate the contract and the data; train nothing",
     "run": "validate, train, audit and promote",
     "predict": "score rows with a trained model",
+    "monitor": "show how the champion is doing on some rows, with or without labels",
     "audit": "audit any model's predictions by subgroup",
     "status": "show the champion, the last runs, and waiting and rejected files",
+    "lineage": "show what made a version, and whether its files are still the same",
     "promote": "approve a waiting version",
     "rollback": "give the champion alias back to the previous version",
     "clean": "free old parts and losing models",
@@ -31,7 +33,7 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mlpipe",
         description="Drop Parquet files in a folder, and keep getting a model shown to work for every subgroup.",
-        epilog="Exit status: 0 done; 2 the call, contract or file is wrong; 3 blocked; 1 a fault of ours.",
+        epilog="Exit status: 0 done; 2 the call, contract or file is wrong; 3 blocked or alarm; 1 a fault of ours.",
     )
     parser.add_argument("--version", action="version", version=f"mlpipe {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

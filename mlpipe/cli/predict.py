@@ -7,15 +7,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", required=True, help="a .parquet, .csv or .tsv file to write")
     parser.add_argument("--model", default="champion", help="champion, a version, or an algorithm of the latest run")
     parser.add_argument("--explain", action="store_true", help="add each row's main reasons")
+    parser.add_argument("--no-monitor", action="store_true", help="do not check the rows for drift")
 
 
 def main(arguments: argparse.Namespace) -> int:
     from mlpipe.api.predict import predict
 
-    done = predict(arguments.contract, arguments.data, arguments.out, model=arguments.model, explain=arguments.explain)
+    options = {"model": arguments.model, "explain": arguments.explain, "monitor": not arguments.no_monitor}
+    done = predict(arguments.contract, arguments.data, arguments.out, **options)
     print("Scored {rows:,} rows with {model}, into {out}".format(**done))
     if done["flagged"]:
         print(f"{done['flagged']:,} of them break the contract; the column `problems` says how.")
     for name, reason in done.get("skipped", {}).items():
         print(f"Skipped {name!r}: {reason}.")
+    alarms = (done["monitoring"] or {}).get("alarms", [])
+    if alarms:
+        from rich.console import Console
+
+        from mlpipe.cli.results import print_lines
+
+        print_lines(Console(highlight=False), "Alarms", [alarm["text"] for alarm in alarms], "red")
     return 0

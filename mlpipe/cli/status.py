@@ -33,12 +33,25 @@ def main(arguments: argparse.Namespace) -> int:
     print_lines(console, "Files waiting for the next run", found["waiting_files"])
     print_rejected(console, found["rejected_files"])
     print_lines(console, "Skipped files", [f"{file['name']}: {file['reason']}" for file in found["skipped_files"]])
+    if waiting := found["rows"].get("waiting"):
+        console.print(f"\n{waiting:,} rows wait for their label; `mlpipe check` counts them by group.")
+    if scoring := found["scoring"]:
+        print_lines(console, "Files waiting to be scored", scoring["waiting"])
+        failed = [f"{file['name']}: {file['reason']}" for file in scoring["failed"]]
+        print_lines(console, "Files that could not be scored", failed, "yellow")
+    if watched := found["monitoring"]:
+        print_lines(console, f"Monitoring: {watched['status']}. The latest batches", [*map(_batch, watched["batches"])])
     if versions := found["versions_holding_rows"]:
         console.print(f"\nThese versions hold training rows: {', '.join(map(str, versions))}.")
     console.print()
     for line in found["to_do"] or ["Up to date."]:
         console.print(plain(line, "bold"), soft_wrap=True)
     return 0
+
+
+def _batch(batch: dict[str, Any]) -> str:
+    verdict = batch["alarms"][0]["text"] if batch["alarms"] else "No alarm."
+    return "{source}: {rows:,} rows, {labelled:,} labelled, version {version}. ".format(**batch) + verdict
 
 
 def _headline(found: dict[str, Any]) -> str:

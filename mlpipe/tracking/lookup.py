@@ -1,5 +1,7 @@
 """Find the model that a user names."""
 
+from typing import NamedTuple
+
 from mlpipe.data.project import Project
 from mlpipe.errors import InputError, nearest
 from mlpipe.tracking.packaged import read_model
@@ -8,14 +10,21 @@ from mlpipe.tracking.state import read_state
 from mlpipe.tracking.store import has_store, open_store, reaching_mlflow
 
 
+class FoundModel(NamedTuple):
+    called: str
+    """Words for it."""
+    saved: bytes
+    version: int | None = None
+
+
 def open_registry(project: Project) -> Registry:
     if not has_store(project):
         raise InputError(f"{project.contract.name} has not been trained yet. Start with `mlpipe run`.")
     return Registry(open_store(project), project)
 
 
-def find_model(project: Project, wanted: str) -> tuple[str, bytes]:
-    """By alias, by version, or as a candidate of the latest run. Returns words for it, and the saved model."""
+def find_model(project: Project, wanted: str) -> FoundModel:
+    """By alias, by version, or as a candidate of the latest run."""
     registry = open_registry(project)
     with reaching_mlflow(project):
         if wanted in (CHAMPION, WAITING) or wanted.isdecimal():
@@ -25,14 +34,14 @@ def find_model(project: Project, wanted: str) -> tuple[str, bytes]:
                     f"{project.contract.name} has no {wanted} model. `mlpipe status` says why; --model takes "
                     "waiting, for a version that waits for approval, or an algorithm of the latest run."
                 )
-            return f"version {version}", registry.read(version)
+            return FoundModel(f"version {version}", registry.read(version), version)
         models = read_state(project.storage).trained.get("models", {})
         # A candidate that holds rows stays out of MLflow unless the contract lists it.
         private = {file.name: file for file in (project.storage / "candidates").children()}
         if wanted not in models and wanted in private:
-            return f"the candidate {wanted}", private[wanted].read() or b""
+            return FoundModel(f"the candidate {wanted}", private[wanted].read() or b"")
         if wanted not in models:
             known = [CHAMPION, *models, *private]
             raise InputError(f"the latest run has no candidate {wanted!r}. {nearest(wanted, known)}")
         location, called = registry.client.get_logged_model(models[wanted]).artifact_location, f"the candidate {wanted}"
-        return called, read_model(project, location, called)
+        return FoundModel(called, read_model(project, location, called))

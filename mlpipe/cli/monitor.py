@@ -1,0 +1,50 @@
+import argparse
+from typing import Any
+
+_MOST_GROUPS = 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("contract", metavar="CONTRACT")
+    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of rows, with or without the target")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page with the findings and the history")
+    parser.add_argument("--model", default="champion", help="champion, a version, or an algorithm of the latest run")
+    parser.add_argument("--no-record", action="store_true", help="keep this check out of the model's history")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from mlpipe.api.monitor import monitor
+    from mlpipe.cli.results import print_json
+    from mlpipe.errors import Blocked
+
+    options = {"report": arguments.report, "model": arguments.model, "record": not arguments.no_record}
+    findings = monitor(arguments.contract, arguments.data, **options)
+    if arguments.json:
+        print_json(findings)
+    else:
+        _print(findings)
+    return Blocked.exit_status if findings["alarms"] else 0
+
+
+def _print(findings: dict[str, Any]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    from mlpipe.cli.results import plain, print_lines
+    from mlpipe.report.monitoring import ESTIMATES, TITLES, figure_text, measures_of
+
+    console, measures = Console(highlight=False), measures_of(findings["groups"])
+    table = Table("Group", "Rows", "Labelled", *(TITLES[name] for name in measures), "Basis", box=None, pad_edge=False)
+    for group in findings["groups"][:_MOST_GROUPS]:
+        figures = [figure_text(name, group.get(name)) for name in measures]
+        table.add_row(plain(group["name"]), f"{group['n']:,}", f"{group['labelled']:,}", *figures, group["basis"])
+    console.print(table)
+    if len(findings["groups"]) > _MOST_GROUPS:
+        console.print(f"and {len(findings['groups']) - _MOST_GROUPS:,} more groups, which --json lists", style="dim")
+    if "sensitivity" in measures and any(group["basis"] == "estimated" for group in findings["groups"]):
+        console.print(f"\n{ESTIMATES}", style="dim")
+    print_lines(console, "Notes", findings["notes"])
+    print_lines(console, "Alarms", [alarm["text"] for alarm in findings["alarms"]], "red")
+    verdict, style = ("Alarm", "bold red") if findings["alarms"] else ("No alarm", "bold green")
+    console.print(plain(f"\n{verdict} for {findings['model']} on {findings['rows']:,} rows.", style))

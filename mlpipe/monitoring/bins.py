@@ -1,0 +1,78 @@
+"""A model's inputs, cut into the bins that its encoding learned. Training's drift check and monitoring share them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlpipe.features.categories import FIRST_LEVEL, MISSING
+from mlpipe.features.encoded import Encoded
+from mlpipe.features.encoder import Encoder
+from mlpipe.features.parts import label_of
+
+LAST_LEVEL = 50
+"""The rarer values of a category share this bin."""
+_PARTS_OF_A_VECTOR = 8
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column, or a part of one, such as the length of a text."""
+
+    name: str
+    column: str
+    place: int
+    """Among the encoding's numbers, or its categories."""
+    edges: np.ndarray | None
+    """None for a category."""
+    width: int
+
+    @property
+    def missing(self) -> int:
+        return MISSING if self.edges is None else self.width - 1
+
+    def bins(self, x: Encoded) -> np.ndarray:
+        if self.edges is None:
+            return np.minimum(x.codes[:, self.place], LAST_LEVEL)
+        return cut(x.numbers[:, self.place], self.edges)
+
+
+def cut(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How many edges lie below each value; one more than all of them for NaN. For few edges this beats a search.
+
+    >>> cut(np.array([0.0, 1.0, 9.0, np.nan]), np.array([1.0, 2.0])).tolist()
+    [0, 0, 2, 3]
+    """
+    values = np.ascontiguousarray(values)
+    bins = np.isnan(values).view(np.uint8) + np.uint8(len(edges))
+    for edge in edges.astype(values.dtype):
+        bins -= (values <= edge).view(np.uint8)
+    return bins
+
+
+def all_inputs(encoder: Encoder) -> list[Input]:
+    """Dates are left out: they always move on."""
+    numbers = [
+        Input(label_of(scale.column, scale.part), scale.column, place, scale.edges, len(scale.edges) + 2)
+        for place, scale in enumerate(encoder.numbers)
+    ]
+    widths = [min(len(levels.names) + FIRST_LEVEL, LAST_LEVEL + 1) for levels in encoder.categories]
+    categories = [
+        Input(label_of(levels.column, levels.part), levels.column, place, None, widths[place])
+        for place, levels in enumerate(encoder.categories)
+    ]
+    return [each for each in (*numbers, *categories) if encoder.types[each.column] != "datetime"]
+
+
+def watched_inputs(encoder: Encoder) -> list[Input]:
+    """Of a vector a few parts, and of a date only its gaps.
+
+    A text's word scores are left out, since they are more extreme on the rows that they were learned from.
+    """
+    by_column: dict[str, list[Input]] = {}
+    for each in all_inputs(encoder):
+        if each.edges is None or not encoder.numbers[each.place].is_summary:
+            by_column.setdefault(each.column, []).append(each)
+    for place, scale in enumerate(encoder.numbers):
+        if encoder.types[scale.column] == "datetime":
+            by_column.setdefault(scale.column, [Input(scale.column, scale.column, place, np.zeros(0), 2)])
+    return [each for parts in by_column.values() for each in parts[:: -(-len(parts) // _PARTS_OF_A_VECTOR)]]
