@@ -42,7 +42,6 @@ class ScoreColumn(Estimator):
     column: ClassVar[str]
     direction: ClassVar[int] = 0
     """1 or -1 if the contract says that the column is monotone."""
-    keeps_monotone = False
     is_narrow = True
     explanation = "a score"
 

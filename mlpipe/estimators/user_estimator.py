@@ -22,7 +22,6 @@ class UserEstimator(Estimator):
     directions: ClassVar[dict[str, int]] = {}
     """1 or -1 for each monotone feature."""
     row_limit: ClassVar[int | None] = None
-    keeps_monotone = False
     holds_rows = is_narrow = True
     block_rows = 1_000_000
     priority = 3

@@ -88,8 +88,8 @@ def _check_derived(contract: Contract, name: str) -> None:
     derivation = derivations_of(contract, [name])[-1]
     if derived.sql:
         _check_expression(contract, derivation, place)
-    for source in contract.directions.keys() & inputs:
-        if name in contract.with_inputs(contract.features):
+    if name in contract.with_inputs([*contract.features, *contract.directions]):
+        for source in contract.directions.keys() & inputs:
             _check_direction(contract, derivation, source, place)
 
 

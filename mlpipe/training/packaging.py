@@ -9,13 +9,14 @@ from distributed import Future
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.derived import derivations_of
+from mlpipe.errors import UserCodeError
 from mlpipe.estimators.membership import Membership
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.io.storage import digest
 from mlpipe.model.baskets import model_type
 from mlpipe.model.model import Model
-from mlpipe.model.own_parts import columns_kept_for, score_columns, stored_form
+from mlpipe.model.own_parts import columns_kept_for, score_columns, stored_form, user_estimators
 from mlpipe.model.row_expectations import row_expectations
 from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.training.candidates import Candidate
@@ -31,7 +32,8 @@ class Packager:
         self.main_columns = submit(client, "find main columns", main_columns, task, folds.final.batch)
         self._profile_of = cache(partial(submit, client, "profile", profile_of, task))
         files = list(dataset.validated.accepted_by_file())
-        self._origin = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
+        self._origin: dict[str, Any] = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
+        self._origin["directions"] = task.contract.directions
 
     def model(self, candidate: Candidate, fold: Fold, fit: Future, membership: Future | None) -> Future:
         pieces = (candidate.name, fold.encoder, fit, candidate.assessment.decision_rule, membership)
@@ -44,15 +46,7 @@ class Packager:
 def misfit(champion: Model, task: Task) -> str | None:
     """Why this model can no longer stand under the contract, if that is so."""
     contract, origin = task.contract, champion.origin
-    gone = champion.columns_lacking(contract.features)
-    gone += [name for name in champion.encoder.kept if name not in (*contract.features, *contract.scores, *gone)]
-    used = dict.fromkeys(
-        [*champion.encoder.types, *champion.encoder.kept, *(r["column"] for r in champion.group_rules)]
-    )
-    then, now = (
-        {each.name: each.definition for each in some} for some in (champion.derived, derivations_of(contract, used))
-    )
-    gone += [name for name in used if then.get(name) != now.get(name) and name not in gone]
+    gone = _columns_changed(champion, contract)
     repair = (
         "group_thresholds" if champion.group_rules else "plug_in" if champion.membership else contract.fairness.repair
     )
@@ -68,9 +62,34 @@ def misfit(champion: Model, task: Task) -> str | None:
         "the contract no longer lists its algorithm": not all(map(task.may_ship, origin["algorithms"])),
         "the contract no longer allows its repair": repair != contract.fairness.repair
         or any(rule not in _group_rules(contract) for rule in champion.group_rules),
+        "it was not fitted to keep the contract's monotone columns": not (
+            contract.directions.items() <= origin.get("directions", {}).items()
+        ),
+        "its estimator no longer loads with the installed packages": not _loads(champion),
         "it can predict beyond the target's bounds": not task.allows(champion.decision_rule),
     }
     return next((fault for fault, holds in faults.items() if holds), None)
+
+
+def _columns_changed(champion: Model, contract: Contract) -> list[str]:
+    """Those that it uses, and that today's stored rows lack or hold under another type or definition."""
+    encoder, grouped = champion.encoder, [rule["column"] for rule in champion.group_rules]
+    used = [*encoder.types, *encoder.kept, *grouped]
+    then = {each.name: each.definition for each in champion.derived}
+    now = {each.name: each.definition for each in derivations_of(contract, used)}
+    changed = [
+        *champion.columns_lacking(contract.features),
+        *(name for name in encoder.kept if name not in (*contract.features, *contract.scores)),
+        *(name for name in used if then.get(name) != now.get(name)),
+    ]
+    return list(dict.fromkeys(changed))
+
+
+def _loads(champion: Model) -> bool:
+    try:
+        return all(each.estimator is not None for each in user_estimators(champion.fitted))
+    except UserCodeError:
+        return False
 
 
 def about_model(model: Model) -> dict[str, Any]:

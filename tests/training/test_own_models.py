@@ -170,3 +170,10 @@ def test_check_names_what_is_wrong(tmp_path, keys, cause):
     (tmp_path / "team.py").write_text("def build():\n    return 1 / 0")
     with pytest.raises(InputError, match=rf"contract.yaml.*{cause}"):
         mlpipe.check(Folder(tmp_path).contract(**keys).add("a", patients(60)).path)
+
+
+def test_a_champion_gives_way_when_a_column_becomes_monotone(folder):
+    assert folder.add("a", patients(600)).run()["outcome"] == "promoted"
+    columns = {"marker": {"type": "number", "monotone": "increasing"}, "noise": {"type": "number"}}
+    result = folder.contract(columns=columns | {"site": {"type": "category"}}).run()
+    assert result["outcome"] == "promoted" and "monotone" in result["previous_champion"]["misfit"]
