@@ -215,7 +215,7 @@ def _set_future_rows_aside(client: Client, validated: Validated) -> None:
         validated.contract.time,
         validated.parts([source for source in validated.usable if not source.is_test]),
     )
-    if not (time and parts and validated.contract.all_columns[time].type == "datetime"):
+    if not (time and parts):
         return
     day = first_impossible_day(client.gather([submit(client, "count days", rows_by_day, part, time) for part in parts]))
     if day is not None:

@@ -60,6 +60,9 @@ def audit_answers(
             failures += found if check["version"] == champion else []
             tell_alarms(tell, check, [] if only_measured(before["alarms"]) else found)
     if any(check["version"] == champion for check in changed):
+        # A straggling label for an old batch must not clear the failure on a newer one.
+        labelled = [check for check in scored if check["version"] == champion and check["findings"]["labelled"]]
+        failures = failures or only_measured(labelled[-1]["findings"]["alarms"] if labelled else [])
         tell_measured(project, tell, champion, failures or _pooled_failures(project, watches))
     for check in due:  # Last, so that a run that is killed tells its news again.
         rewrite_check(project, check)

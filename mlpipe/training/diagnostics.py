@@ -11,10 +11,11 @@ from mlpipe.errors import UserCodeError
 from mlpipe.estimators.base import Batch
 from mlpipe.futures import submit
 from mlpipe.model.model import Model, dump_model
+from mlpipe.monitoring.reference import reference_of
 from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.training.assessment import Failures, validation_audit
 from mlpipe.training.candidates import Candidate, may_ship
-from mlpipe.training.evaluation import Scored
+from mlpipe.training.evaluation import CHALLENGER, Scored
 from mlpipe.training.faults import faults_to_rule_out
 from mlpipe.training.fits import Folds
 from mlpipe.training.fitting import Fit
@@ -98,7 +99,12 @@ def start_diagnostics(folds: Folds, shortlist: Shortlist, failed_before: Failure
 
 
 def _finished(task: Task, model: Model, test: Scored, probed: dict[str, Any], has_learned_all: bool) -> Model:
-    return replace(model, origin=model.origin | {LEARNED_ALL: has_learned_all})
+    real, reference = slice(test.rows), {}
+    if CHALLENGER in test.outcomes:
+        reference = reference_of(
+            task, model, test.holdout.table[real], test.outcomes[CHALLENGER][real], probed["importance"]
+        )
+    return replace(model, origin=model.origin | {LEARNED_ALL: has_learned_all, "reference": reference})
 
 
 def _known(task: Task, candidate: Candidate, chosen: Candidate, failed_before: Failures) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from mlpipe.errors import MlpipeError
 from mlpipe.futures import submit
 from mlpipe.progress import say, warn
 from mlpipe.report.run import run_documents, summary
+from mlpipe.tracking.lineage import log_lineage
 from mlpipe.tracking.retention import remove_unlisted_row_models
 from mlpipe.tracking.runs import RunLogger, run_logger, verdict_tags
 from mlpipe.tracking.store import reaching_mlflow
@@ -76,6 +77,7 @@ def publish(
         if decision.outcome == "promoted":
             fold_models = shortlist.out_of_fold.models() if shortlist.out_of_fold and not folds.plan.test else []
             record.note_model(run.client, folds.plan.development, fold_models, decision.summary)
+            log_lineage(run.registry, logged[selection.chosen.name][0], validated)
             result |= _register(
                 run, shortlist.entries[selection.chosen.name].model, decision, result, *logged[selection.chosen.name]
             )
