@@ -114,8 +114,15 @@ def audit_champion(
     alarm = state.alarm if state.alarm.get("version") == champion.version else {}
     since = alarm.get("since") or state.trained.get("run")
     files = dataset.validated.accepted_by_file().keys()
-    unseen = files - set(origin["files"])
-    latest = unseen & ((files - set(state.trained.get("files", ()))) | set(alarm.get("files", ())))
+    labels = dataset.validated.labels_by_file()
+
+    def new_to(training: dict[str, Any]) -> set[str]:
+        """Also a file with late labels that have come since."""
+        relabelled = {key for key in labels if labels[key] != (training.get("labels") or {}).get(key)}
+        return (files - set(training.get("files", ()))) | relabelled
+
+    unseen = new_to(origin)
+    latest = unseen & (new_to(state.trained) | set(alarm.get("files", ())))
     last = record_of(dataset.storage, since) if since else champion.record
     cohorts: dict[Cohort, tuple[set[str], list[Record]]] = {"latest": (latest, [champion.record, last])}
     if latest != unseen or last != champion.record:
@@ -172,7 +179,7 @@ def _with_faults(task: Task, found: ChampionAudit, alarm: dict[str, Any], has_ne
 
 
 def _standing(champion: Model, task: Task) -> tuple[str | None, dict[str, Any]]:
-    return misfit(champion, task), {name: champion.origin[name] for name in ("split", "files")}
+    return misfit(champion, task), {name: champion.origin.get(name) for name in ("split", "files", "labels")}
 
 
 def _compare(task: Task, champion: Model, record: Record, copies: Storage, test: Scored) -> Comparison | None:

@@ -34,6 +34,7 @@ class Packager:
         files = list(dataset.validated.accepted_by_file())
         self._origin: dict[str, Any] = {"split": asdict(dataset.split), "files": files, "terms": _terms(task)}
         self._origin["directions"] = task.contract.directions
+        self._origin["labels"] = dataset.validated.labels_by_file()
 
     def model(self, candidate: Candidate, fold: Fold, fit: Future, membership: Future | None) -> Future:
         pieces = (candidate.name, fold.encoder, fit, candidate.assessment.decision_rule, membership)

@@ -72,7 +72,7 @@ class Run:
             self.private_candidates.remove()
 
     def newly_rejected(self, validated: Validated) -> list[dict[str, str]]:
-        return [file for key, file in _rejected(validated).items() if key not in self.state.rejected]
+        return [file for key, file in validated.rejected_files.items() if key not in self.state.rejected]
 
     def reason_to_wait(self, validated: Validated) -> tuple[str, str] | None:
         """The outcome and its reason, if the accepted rows give no cause to train again."""
@@ -82,13 +82,14 @@ class Run:
         if trained.get("question") or (self.state.champion and not (self.champion and self.champion.saved)):
             return None
         with_rows = [{key: rows for key, rows in by_file.items() if rows} for by_file in (trained["files"], files)]
-        if with_rows[0] == with_rows[1]:
+        if with_rows[0] == with_rows[1] and trained.get("labels", {}) == validated.labels_by_file():
             if rejected := self.newly_rejected(validated):
                 names = listed(file["name"] for file in rejected)
                 return "blocked", f"Nothing new can be used. Rejected: {names}, as {rejected[0]['reason']}"
             return "unchanged", "The accepted rows are those of the last training."
         new, needed = sum(files.values()) - sum(trained["files"].values()), self.project.contract.retrain.min_new_rows
-        if with_rows[0].items() <= with_rows[1].items() and new < needed:
+        # With late labels an earlier file gains rows too.
+        if all(files.get(key, 0) >= rows for key, rows in with_rows[0].items()) and 0 < new < needed:
             return "unchanged", f"{new:,} rows are new, and retrain.min_new_rows waits for {needed:,}."
         return None
 
@@ -105,7 +106,7 @@ class Run:
         state.champion, state.waiting_version = champion, waiting
         result = bare_result(self.project, state, outcome, reason)
         rejected = {
-            "rejected_files": list(_rejected(validated).values()),
+            "rejected_files": list(validated.rejected_files.values()),
             "newly_rejected": self.newly_rejected(validated),
         }
         return result | {"run": self.name, "rows": validated.rows, **rejected}
@@ -127,6 +128,7 @@ class Run:
         starts_afresh = self.accepts or dataset.split.start is not None
         state.most_rows = max(dataset.everything.count, 0 if starts_afresh else state.most_rows)
         files = {"files": validated.accepted_by_file(), "tests": _tests(validated)}
+        files["labels"] = validated.labels_by_file()
         self.state.trained = {"run": self.name, "contract": validated.snapshot.contract, "models": models, **files}
         self.state.trained |= {"question": has_question, "rows_used": dataset.used_rows}
 
@@ -134,13 +136,12 @@ class Run:
         """The last step: only now does the snapshot count as done."""
         state, snapshot = self.state, validated.snapshot
         decision = {key: result.get(key) for key in ("outcome", "reason", "rows", "champion", "chosen", "warnings")}
-        files = {
-            "new_files": [source.file.name for source in snapshot.sources if source.key not in state.arrivals][:20]
-        }
+        sources = [*snapshot.sources, *snapshot.labels]
+        files = {"new_files": [source.file.name for source in sources if source.key not in state.arrivals][:20]}
         record_decision(self.project.storage, self.name, decision | files | {"verdict": result["audit"].get("verdict")})
         state.snapshot, state.rows, state.arrivals = snapshot.digest, validated.rows, validated.arrivals
         state.rejected, state.rules, state.key_columns = (
-            _rejected(validated),
+            validated.rejected_files,
             validated.folder.name,
             validated.key_columns,
         )
@@ -157,11 +158,3 @@ class Run:
 
 def _tests(validated: Validated) -> list[str]:
     return sorted(source.key for source in validated.usable if source.is_test)
-
-
-def _rejected(validated: Validated) -> dict[str, dict[str, str]]:
-    return {
-        source.key: {"name": source.file.name, "reason": validated.rejected[source.key]}
-        for source in validated.snapshot.sources
-        if source.key in validated.rejected
-    }

@@ -34,6 +34,8 @@ def plan_update(client: Client, storage: Storage, dataset: Dataset, plan: FoldPl
     rows, files = dataset.rows(TRAINING), dataset.validated.accepted_by_file()
     if not index or index["terms"] != _terms(dataset, plan) or not index["files"].items() < files.items():
         return None
+    if not index.get("labels", {}).items() <= dataset.validated.labels_by_file().items():
+        return None
     earlier = Split(**index["split"])
     moved_on = (earlier.validation_from or 0) <= (dataset.split.validation_from or 0)
     same_sides = (earlier.identity, earlier.start) == (dataset.split.identity, dataset.split.start) and moved_on
@@ -71,6 +73,7 @@ def remember_fits(
         (folder / "index.json").remove()
         submit(encoder.client, "keep fits", _save, folder / name, encoder, fits).result()
         index = {"terms": _terms(dataset, plan), "files": dataset.validated.accepted_by_file(), "rows": rows}
+        index["labels"] = dataset.validated.labels_by_file()
         index |= {"split": asdict(dataset.split), "file": name, "algorithms": list(fits)}
         (folder / "index.json").write_json(index | {"first_rows": update.first_rows if update else rows})
         for file in folder.children():
