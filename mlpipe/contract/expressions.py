@@ -24,7 +24,7 @@ def _database() -> Any:
     closed = dict.fromkeys(
         ["enable_external_access", "autoload_known_extensions", "autoinstall_known_extensions"], False
     )
-    database = duckdb.connect(config=closed | {"threads": 1})  # type: ignore[arg-type]
+    database = duckdb.connect(config=closed | {"threads": 1})
     database.sql("SET GLOBAL TimeZone = 'UTC'")
     return database
 

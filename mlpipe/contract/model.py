@@ -223,6 +223,15 @@ class Contract(Settings):
         return self
 
     @model_validator(mode="after")
+    def _late_labels_can_be_joined(self) -> Self:
+        if self.labels and not (self.id and self.target and self.task in ("classification", "regression")):
+            raise ValueError("labels are joined by id, for classification or regression; name `id:` and `target:`")
+        target = self.columns.get(str(self.target))
+        if self.labels and target and (target.required or target.max_missing is not None):
+            raise ValueError(f"{self.target!r} comes later, in `labels`; remove its required and max_missing")
+        return self
+
+    @model_validator(mode="after")
     def _own_work_agrees(self) -> Self:
         for name in self.derived:
             if name in self.columns:

@@ -108,6 +108,7 @@ class Derivation:
             values = (values.sort_index() if values.index.sort_values().equals(rows) else values).to_numpy()
         if isinstance(values, pa.Array | pa.ChunkedArray):
             values = values.to_pylist()
+        values = np.asarray(values) if hasattr(values, "__array__") else values
         if isinstance(values, np.ndarray) and values.shape[1:] == (1,) and self.column.type != "vector":
             values = values[:, 0]
         if not hasattr(values, "__len__") or len(values) != len(rows):

@@ -143,7 +143,7 @@ class Encoded:
         is_wild = random.random(self.numbers.shape) < shares
         cells = self.cells and self.cells.with_numbers(
             {
-                scale.column: np.where(is_wild[:, place], scale.original(wild[:, place]), np.nan)
+                scale.column: np.where(is_wild[:, place], wild[:, place] * scale.scale + scale.center, np.nan)
                 for place, scale in enumerate(self.scales)
                 if not scale.part
             }

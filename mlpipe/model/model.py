@@ -26,7 +26,7 @@ from mlpipe.io.cast import Conformed
 from mlpipe.io.frames import table_from_frame
 from mlpipe.model.own_parts import score_columns, user_estimators
 from mlpipe.model.problems import check_columns, problems
-from mlpipe.model.reasons import neighbours, reasons
+from mlpipe.model.reasons import explanations
 from mlpipe.model.row_expectations import broken_expectations
 from mlpipe.tasks import decision_rules as _decision_rules  # noqa: F401
 from mlpipe.tasks import other_decision_rules as _other_decision_rules  # noqa: F401
@@ -154,8 +154,7 @@ class Model:
             observe(table, x, outcome)
         answer = self.decision_rule.columns(outcome)
         if explain:
-            answer["reasons"] = reasons(self.fitted, self.decision_rule, self.main_columns, table, x, margins, outcome)
-            answer |= neighbours(self.fitted, self.decision_rule, x)
+            answer |= explanations(self.fitted, self.decision_rule, self.main_columns, table, x, margins, outcome)
         return answer
 
 

@@ -99,6 +99,8 @@ def _check_expectation(contract: Contract, place: int, config: dict[str, Any]) -
 def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
     """A file that lacks a column is set aside later. A column that no file has is a slip in the contract."""
     unseen, headers, errors = dict(contract.file_columns), {}, []
+    if contract.labels:
+        unseen.pop(str(contract.target), None)
     for source in snapshot.sources:
         try:
             names = column_names(source.file, contract.reading)
@@ -128,7 +130,7 @@ def _check_columns(contract: Contract, snapshot: Snapshot) -> None:
 
 def _check_positive(contract: Contract, snapshot: Snapshot) -> None:
     """Only where reading the labels takes no time. Training checks again, on the accepted rows."""
-    files = [source.file for source in islice(snapshot.sources, _FILES_TO_PEEK_AT + 1)]
+    files = [source.file for source in islice([*snapshot.labels, *snapshot.sources], _FILES_TO_PEEK_AT + 1)]
     if contract.positive is None or contract.target is None or len(files) > _FILES_TO_PEEK_AT:
         return
     if sum(file.size for file in files) > _BYTES_TO_PEEK_AT:

@@ -13,6 +13,7 @@ from mlpipe.estimators.base import IncrementalEstimator, MergingEstimator
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.io.storage import Storage
+from mlpipe.model.own_parts import stored_form
 from mlpipe.training.fitting import Fit
 from mlpipe.training.plan import FoldPlan
 
@@ -102,6 +103,7 @@ def _terms(dataset: Dataset, plan: FoldPlan) -> list[Any]:
 
 
 def _save(file: Storage, encoder: Encoder, fits: dict[str, Fit]) -> None:
+    fits = {name: replace(fit, fitted=stored_form(fit.fitted)) for name, fit in fits.items()}
     file.write(stored.dumps({"encoder": encoder, "fits": fits}))
 
 

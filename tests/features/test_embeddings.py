@@ -47,7 +47,6 @@ def test_photos_are_recognised_and_audited(folder, tmp_path):
 
     new = photos(40, 1)
     scored = mlpipe.predict(folder.path, new)
-    print("FIG", result["test"]["metrics"]["accuracy"], (scored.prediction == new["shape"]).mean())
     assert (scored.prediction == new["shape"]).mean() >= 0.95
     (folder.root / "first.jpg").write_bytes(new.photo[0])
     cells = ["first.jpg", base64.b64encode(new.photo[1]).decode(), "gone.jpg"]

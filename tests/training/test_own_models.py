@@ -177,3 +177,19 @@ def test_a_champion_gives_way_when_a_column_becomes_monotone(folder):
     columns = {"marker": {"type": "number", "monotone": "increasing"}, "noise": {"type": "number"}}
     result = folder.contract(columns=columns | {"site": {"type": "category"}}).run()
     assert result["outcome"] == "promoted" and "monotone" in result["previous_champion"]["misfit"]
+
+
+def test_partial_fit_goes_on_from_the_last_run(folder):
+    def notes(rows, seed):  # Long texts, so that few rows make several blocks.
+        return patients(rows, seed).assign(note="x" * 5000)
+
+    (folder.root / "team.py").write_text(
+        COUNTING.replace("partial_fit(X,", "partial_fit(X[['marker']],")
+        + "\n    def fit(self, X, y):\n        return super().fit(X[['marker']], y)\n"
+        + "\n    def decision_function(self, X):\n        return super().decision_function(X[['marker']])\n"
+    )
+    columns = {"marker": {"type": "number"}, "note": {"type": "text"}}
+    folder.contract(models={"ours": {"estimator": "team.py:Counting"}}, algorithms=["ours"], columns=columns)
+    first = lines(folder.add("a", notes(5000, 0)).run())["ours"]
+    second = lines(folder.add("b", notes(600, 1)).run())["ours"]
+    assert second["updated"] and second["rows_used"] > first["rows_used"] and second["metrics"]["roc_auc"] > 0.93
