@@ -8,7 +8,8 @@ import numpy as np
 
 from mlpipe.errors import listed
 from mlpipe.estimators.base import Batch, Estimator, contrast, parameters_of
-from mlpipe.features.categories import FOLDS, MISSING
+from mlpipe.estimators.tree_kernel import Trees
+from mlpipe.features.categories import FOLDS, MISSING, OTHER
 from mlpipe.features.encoded import Encoded, Term
 from mlpipe.features.numbers import NumberScale
 from mlpipe.features.parts import label_of
@@ -16,6 +17,7 @@ from mlpipe.stored import stored
 
 _LEAF = -1
 _LEAVES_SHOWN = 12
+_NO_LEVEL = {OTHER: "a rare value", MISSING: "missing"}
 
 
 @stored
@@ -33,21 +35,14 @@ class Tree:
     """The mean target, or each class's share."""
 
     def margins(self, x: Encoded) -> np.ndarray:
-        values = self.values[self.leaves_of(x.for_trees())]
+        values = self.trees.compiled()(x.for_trees())
         return values if values.shape[1] == 1 else contrast(np.log(values))
 
-    def leaves_of(self, x: np.ndarray) -> np.ndarray:
-        leaves = np.zeros(len(x), np.intp)
-        waiting = [(0, np.arange(len(x)))]
-        while waiting:
-            node, rows = waiting.pop()
-            if self.left[node] == _LEAF or not len(rows):
-                leaves[rows] = node
-                continue
-            values = x[rows, self.feature[node]]
-            go_left = ~(values > self.threshold[node]) if self.gaps_go_left[node] else values <= self.threshold[node]
-            waiting += [(self.left[node], rows[go_left]), (self.right[node], rows[~go_left])]
-        return leaves
+    @property
+    def trees(self) -> Trees:
+        is_leaf, nodes = self.left == _LEAF, np.arange(len(self.left))
+        children = np.where(is_leaf[:, None], nodes[:, None], np.column_stack([self.left, self.right])).ravel()
+        return Trees(nodes[:1], np.maximum(self.feature, 0), self.threshold, self.gaps_go_left, children, self.values)
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
         """The top of the tree: the splits that most rows pass through."""
@@ -86,7 +81,11 @@ def _conditions(term: Term, threshold: float, gaps_go_left: bool) -> list[str]:
             [source.name_of(code) for code in np.flatnonzero(side).tolist() if code > MISSING]
             for side in (go_left, ~go_left)
         ]
-        return [f"{name} is {listed(side, 3) or 'another value or missing'}" for side in sides]
+        rest = [" or ".join(words for code, words in _NO_LEVEL.items() if side[code]) for side in (go_left, ~go_left)]
+        return [
+            f"{name} is {', or '.join(filter(None, [listed(side, 3), more]))}"
+            for side, more in zip(sides, rest, strict=True)
+        ]
     if np.isinf(threshold):
         return [f"{name} is present", f"{name} is missing"]
     gaps = [" or missing" if source.has_gaps and left == gaps_go_left else "" for left in (True, False)]
@@ -112,7 +111,7 @@ def _pruned(tree: Tree, risk: np.ndarray, alpha: float) -> Tree:
 
 
 def _loss(tree: Tree, x: np.ndarray, check: Batch) -> float:
-    values = tree.values[tree.leaves_of(x)]
+    values = tree.trees.compiled()(x)
     losses = (values[:, 0] - check.y) ** 2 if values.shape[1] == 1 else -np.log(values[np.arange(len(x)), check.y])
     return float(losses @ check.weight)
 

@@ -25,11 +25,15 @@ class IsolationTrees(FlatTrees):
 
     def strangeness(self, rows: np.ndarray) -> np.ndarray:
         """Minus the mean number of random cuts that set a row apart."""
-        return -self.path_lengths.take(self.leaves_of(rows, self.depth)).mean(axis=0)
+        return -self.mean_value(rows)[:, 0]
+
+    @property
+    def node_values(self) -> np.ndarray:
+        return self.path_lengths[:, None]
 
     @property
     def cells_a_row(self) -> int:
-        return len(self.roots)
+        return 1
 
 
 @stored

@@ -13,10 +13,9 @@ from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
 TREES_A_STAGE = 20
-_GAP = -5.0
+GAP = -5.0
 """Below nearly every standardised value, so that a cut can set the gaps apart."""
-_WALKS_AT_ONCE, _STEPS = 50_000, 5
-_FLOOR = 0.02
+FLOOR = 0.02
 
 
 @stored
@@ -25,15 +24,12 @@ class ExtraTrees(FlatTrees):
     votes: np.ndarray
     """By [node, output]: the class's share of the rows."""
 
+    @property
+    def node_values(self) -> np.ndarray:
+        return self.votes
+
     def margins(self, x: Encoded) -> np.ndarray:
-        rows = _filled(x)
-        # Many rows take one tree at a time, which then stays in the processor's cache.
-        step = max(1, _WALKS_AT_ONCE // len(rows))
-        votes = sum(
-            self.votes[self.leaves_of(rows, _STEPS, slice(first, first + step))].sum(axis=0, dtype=np.float64)
-            for first in range(0, len(self.roots), step)
-        )
-        return log_odds(np.asarray(votes) / len(self.roots), _FLOOR)
+        return log_odds(self.mean_value(_filled(x)), FLOOR)
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> None:
         return None
@@ -61,4 +57,4 @@ def forest_of(trees: list[Any]) -> ExtraTrees:
 
 
 def _filled(x: Encoded) -> np.ndarray:
-    return np.ascontiguousarray(np.nan_to_num(x.for_trees(), nan=_GAP))
+    return np.nan_to_num(x.for_trees(), nan=GAP)

@@ -1,9 +1,12 @@
-"""Many scikit-learn trees as plain arrays, which all rows walk down together."""
+"""Many scikit-learn trees as plain arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from mlpipe.estimators.tree_kernel import Scorer, Trees
 
 
 @dataclass(frozen=True)
@@ -16,19 +19,22 @@ class FlatTrees:
     children: np.ndarray
     """Left and right, in turn."""
 
-    def leaves_of(self, rows: np.ndarray, steps: int, trees: slice = slice(None)) -> np.ndarray:
-        """By [tree, row]. The rows have no gaps. Those at a leaf are set aside after each run of `steps`."""
-        roots, cells = self.roots[trees], rows.ravel()
-        leaves = nodes = np.repeat(roots, len(rows))
-        starts, walking = np.tile(np.arange(len(rows)) * rows.shape[1], len(roots)), np.arange(len(nodes))
-        while len(nodes):
-            for _ in range(steps):
-                goes_right = cells.take(starts + self.columns.take(nodes)) > self.thresholds.take(nodes)
-                nodes = self.children.take(2 * nodes + goes_right)
-            leaves[walking] = nodes
-            inner = np.flatnonzero(self.children.take(2 * nodes) != nodes)
-            nodes, starts, walking = nodes.take(inner), starts.take(inner), walking.take(inner)
-        return leaves.reshape(len(roots), -1)
+    @property
+    def node_values(self) -> np.ndarray:
+        """By [node, output]."""
+        raise NotImplementedError
+
+    @property
+    def trees(self) -> Trees:
+        """Their rows have no gaps."""
+        return Trees(self.roots, self.columns, self.thresholds, 0 * self.columns, self.children, self.node_values)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return self.trees.compiled()
+
+    def mean_value(self, rows: np.ndarray) -> np.ndarray:
+        return self._scorer(rows) / len(self.roots)
 
 
 def flatten(trees: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -1,13 +1,14 @@
 """LightGBM boosting, stopped early on the validation rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from mlpipe.estimators import lightgbm_trees
 from mlpipe.estimators.base import LOSS, MONOTONE, STOPPED_ON, STYLE, TWEEDIE_POWERS, Batch, Estimator, mean_loss
+from mlpipe.estimators.combinations import Combination, effects_of, find_combinations
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -26,13 +27,18 @@ class Boosted:
     scale: float
     is_log: bool = False
     """The trees give the logarithm of a mean."""
+    combinations: list[Combination] = field(default_factory=list)
 
     def margins(self, x: Encoded) -> np.ndarray:
-        raw = lightgbm_trees.margins(self.trees, x.for_trees())
+        raw = lightgbm_trees.margins(self.trees, _matrix(x, effects_of(self.combinations, x)))
         return (np.exp(raw) if self.is_log else raw) * self.scale + self.center
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> None:
         return None
+
+
+def _matrix(x: Encoded, effects: np.ndarray) -> np.ndarray:
+    return np.hstack([x.for_trees(), effects]) if effects.size else x.for_trees()
 
 
 def defaults_for(rows: int, width: int, classes: int, rarest: float = np.inf) -> dict[str, Any]:
@@ -102,7 +108,8 @@ class GradientBoosting(Estimator):
 
     def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Boosted, dict[str, Any]]:
         classes = self.n_classes
-        x = rows.x.for_trees()
+        self._combinations, effects = find_combinations(rows, classes, barred=self.params.get(MONOTONE, ()))
+        x = _matrix(rows.x, effects)
         asked = lightgbm_trees.main_names(self.params)
         if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.
             asked.setdefault("bagging_freq", 1)
@@ -131,7 +138,8 @@ class GradientBoosting(Estimator):
         setup: dict[str, Any] = lightgbm_trees.objective(self.n_classes) | {"seed": self.random_state} | params
         policy = {name: self.params[name] for name in (MONOTONE, LOSS) if name in self.params}
         if MONOTONE in policy:
-            setup["monotone_constraints"] = self._directions(rows.x.tree_terms())
+            directions = self._directions(rows.x.tree_terms())
+            setup["monotone_constraints"] = directions + [0] * (x.shape[1] - len(directions))
         if LOSS in policy:
             center, scale = 0.0, center or 1.0
             setup |= {"objective": policy[LOSS], "tweedie_variance_power": TWEEDIE_POWERS["tweedie"]}
@@ -140,8 +148,8 @@ class GradientBoosting(Estimator):
             rarest_share = np.bincount(rows.y).min() / len(x) if self.n_classes == 2 else 1
             setup["early_stopping_round"] = max(5, int(1.5 / params["learning_rate"]))
             setup["early_stopping_min_delta"] = 1e-4 * min(0.25, rarest_share)
-            stop_on = (eval_set.x.for_trees(), (eval_set.y - center) / scale, eval_set.weight)
+            eval_x = _matrix(eval_set.x, effects_of(self._combinations, eval_set.x))
+            stop_on = (eval_x, (eval_set.y - center) / scale, eval_set.weight)
         trees = lightgbm_trees.grow(x, (rows.y - center) / scale, rows.weight, setup, rounds, stop_on)
-        return Boosted(trees, center, scale, LOSS in policy), params | policy | {
-            "num_iterations": lightgbm_trees.booster(trees).current_iteration()
-        }
+        model = Boosted(trees, center, scale, LOSS in policy, self._combinations)
+        return model, params | policy | {"num_iterations": lightgbm_trees.rounds_of(trees)}

@@ -31,7 +31,8 @@ class RewardModel:
         rows = x.for_linear(tamed=True)
         if isinstance(self.rewards, str):
             actions = range(len(self.is_known))
-            found = np.hstack([lightgbm_trees.margins(self.rewards, _with_action(rows, action)) for action in actions])
+            trees = lightgbm_trees.booster(self.rewards)  # These split on a category, which our kernel does not do.
+            found = np.column_stack([trees.predict(_with_action(rows, action), num_threads=1) for action in actions])
         else:
             found = rows @ self.rewards[:-1] + self.rewards[-1]
         found = np.where(self.is_known, found, found.min(axis=1, keepdims=True) - 1e-6)
@@ -108,5 +109,5 @@ class BoostedPolicy(Estimator):
         check = matrices(eval_set) if eval_set and "num_iterations" not in asked else None
         rounds = setup.pop("num_iterations")
         trees = lightgbm_trees.grow(x, y, None, setup | ({"early_stopping_round": 30} if check else {}), rounds, check)
-        settled = {"actions": len(is_known), "num_iterations": lightgbm_trees.booster(trees).current_iteration()}
+        settled = {"actions": len(is_known), "num_iterations": lightgbm_trees.rounds_of(trees)}
         return RewardModel(trees, center, scale, is_known), params | settled

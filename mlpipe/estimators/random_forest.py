@@ -33,7 +33,7 @@ class Forest:
     def margins(self, x: Encoded) -> np.ndarray:
         matrix = x.for_trees()
         means = sum(
-            share * (center + scale * np.hstack([lightgbm_trees.margins(trees, matrix, raw=False) for trees in grove]))
+            share * (center + scale * np.hstack([lightgbm_trees.margins(trees, matrix) for trees in grove]))
             for grove, share, (center, scale) in zip(self.groves, self.shares, self.offsets, strict=True)
         )
         if not self.floor:

@@ -27,6 +27,7 @@ gc.disable()
 try:
     for name in MODULES:
         import_module(name)
+    import_module("mlpipe.estimators.tree_kernel").load_kernel()
 finally:
     # The collector would otherwise walk these objects again and again, and copy their pages in every fork.
     gc.freeze()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MODEL_FILE = "data/mlpipe/model.msgpack"
 _NEEDED_TO_SCORE = (
-    *("mlflow", "numpy", "pandas", "pyarrow", "scipy", "lightgbm", "faiss-cpu"),
+    *("mlflow", "numpy", "pandas", "pyarrow", "scipy", "numba", "lightgbm", "faiss-cpu"),
     *("pydantic", "msgpack", "fsspec", "ruamel.yaml"),
 )
 _NOT_NEEDED_TO_SCORE = {"api", "cli", "drafting", "flows", "monitoring", "report", "services", "tracking", "training"}
