@@ -13,7 +13,7 @@ from mlpipe.features.encoded import Encoded
 from mlpipe.features.numbers import NumberScale
 from mlpipe.stored import stored
 
-_TERMS_SHOWN, _LARGEST_LOG = 30, 100
+_TERMS_SHOWN, LARGEST_LOG = 30, 100
 # The columns are centred, so a fit without an intercept would not go through the user's zero.
 _MEANINGLESS = {"fit_intercept", "intercept_scaling", "copy_X"}
 # What suits TF-IDF. The words are scaled so that they get this where the other columns get their default.
@@ -36,7 +36,7 @@ class Linear:
     def margins(self, x: Encoded) -> np.ndarray:
         of_words = sum(words @ weights for words, weights in zip(x.words, self.word_weights, strict=True))
         line = x.without_summaries().for_linear() @ self.weights + self.intercepts + of_words
-        return np.exp(np.minimum(line, _LARGEST_LOG)) if self.is_log else line
+        return np.exp(np.minimum(line, LARGEST_LOG)) if self.is_log else line
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
         """Coefficients in the columns' own units, the strongest first. Words are hashed, and have no names to show."""

@@ -35,20 +35,20 @@ class NaiveBayes:
         return [np.log(counts / counts.sum(axis=0)) for counts in smoothed]
 
     @cached_property
-    def _evidence(self) -> list[np.ndarray]:
+    def evidence(self) -> list[np.ndarray]:
         """log P(class | code) / P(class), shrunk so that a code never seen says nothing."""
         prior = self.class_rows / self.class_rows.sum()
         prior_rows = self.alpha * len(prior)
         return [np.log((c / prior + prior_rows) / (c.sum(1, keepdims=True) + prior_rows)) for c in self.counts]
 
     def margins(self, x: Encoded) -> np.ndarray:
-        of_codes = (table[codes] for table, codes in zip(self._evidence, x.without_summaries().binned(), strict=True))
+        of_codes = (table[codes] for table, codes in zip(self.evidence, x.without_summaries().binned(), strict=True))
         of_words = (has @ table for table, has in zip(self.word_evidence, _has_words(x), strict=True))
         return contrast(np.log(self.class_rows) + sum(of_codes) + sum(of_words))
 
     def explain(self, x: Encoded, outputs: Sequence[str]) -> dict[str, Any]:
         found = []
-        for source, counts, evidence in zip(x.without_summaries().sources, self.counts, self._evidence, strict=True):
+        for source, counts, evidence in zip(x.without_summaries().sources, self.counts, self.evidence, strict=True):
             ratios = contrast(evidence) * (counts.sum(1, keepdims=True) >= _FEWEST_ROWS_SHOWN)
             for place in np.argsort(-np.abs(ratios) if len(outputs) == 1 else -ratios, axis=None)[:3]:
                 code, output = divmod(int(place), len(outputs))

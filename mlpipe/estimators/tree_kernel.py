@@ -52,10 +52,8 @@ class Scorer:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The sum of the trees' values, by [row, output]. NaN is a gap."""
-        global _steps_to_interpret
         x, out = np.asfortranarray(x, np.float32).T, np.zeros((len(x), self.groups * self.arrays[-1].shape[1]))
-        _steps_to_interpret -= 10 * len(out) * (len(self.arrays[0]) + len(x))
-        loop = _add_leaves if _steps_to_interpret > 0 and not load_kernel.cache_info().currsize else load_kernel()
+        loop = _loop_for(10 * len(out) * (len(self.arrays[0]) + len(x)))
         threads = min(int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1), len(out) // _ROWS_A_THREAD)
         if threads < 2:
             loop(x, 0, len(out), *self.arrays, self.groups, out)
@@ -64,6 +62,12 @@ class Scorer:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(lambda start, stop: loop(x, start, stop, *self.arrays, self.groups, out), edges, edges[1:]))
         return out
+
+
+def _loop_for(steps: int) -> Callable[..., None]:
+    global _steps_to_interpret
+    _steps_to_interpret -= steps
+    return _add_leaves if _steps_to_interpret > 0 and not load_kernel.cache_info().currsize else load_kernel()
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 from mlpipe.stored import stored
 
 # Far past anything learned from, yet small enough that no product overflows float32.
-_FURTHEST = 1e6
+FURTHEST = 1e6
 _LARGEST = 1e100
 """Its square is still finite."""
 _ROWS_FOR_BINS = 20_000
@@ -34,7 +34,7 @@ class NumberScale:
 def standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
     shifted = values - center
     shifted /= scale
-    return np.clip(shifted, -_FURTHEST, _FURTHEST, out=shifted)
+    return np.clip(shifted, -FURTHEST, FURTHEST, out=shifted)
 
 
 def fit_block(column: str, parts: list[str], matrix: np.ndarray) -> list[NumberScale]:

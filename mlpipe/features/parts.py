@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from mlpipe.io.arrays import as_floats, one_array
 
 MICROSECONDS_A_DAY = 86_400e6
+NEAR_YEARS = (1000, 2900)
 _CALENDAR = {"month": pc.month, "weekday": pc.day_of_week, "hour": pc.hour}
 
 
@@ -46,7 +47,7 @@ def split_into_parts(table: pa.Table, types: dict[str, str], far_dates_are_gaps:
 def _without_far_dates(moments: pa.Array) -> pa.Array:
     """9999-12-31 and 0001-01-01 stand for no date, and would dwarf every real one."""
     years = 1970 + as_floats(moments) / MICROSECONDS_A_DAY / 365.25
-    is_far = (years < 1000) | (years > 2900)
+    is_far = (years < NEAR_YEARS[0]) | (years > NEAR_YEARS[1])
     return pc.if_else(is_far, None, moments) if is_far.any() else moments
 
 

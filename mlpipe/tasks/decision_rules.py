@@ -12,7 +12,7 @@ from mlpipe.settings import Scalar
 from mlpipe.stored import stored
 from mlpipe.tasks.metrics import Outcome
 
-_SMALLEST_CHANCE = 1e-12
+SMALLEST_CHANCE = 1e-12
 
 
 @stored
@@ -35,7 +35,7 @@ class TwoClasses:
         return Outcome(positive.astype(np.intp), chances)
 
     def evidence(self, margins: np.ndarray) -> np.ndarray:
-        return np.diff(np.log(self.calibration.probabilities(margins) + _SMALLEST_CHANCE), axis=1)
+        return np.diff(np.log(self.calibration.probabilities(margins) + SMALLEST_CHANCE), axis=1)
 
     def columns(self, outcome: Outcome) -> dict[str, pa.Array]:
         probability = pa.array(np.asarray(outcome.scores)[:, 1])
@@ -66,7 +66,7 @@ class ManyClasses:
         )
 
     def evidence(self, margins: np.ndarray) -> np.ndarray:
-        return np.log(self.calibration.probabilities(margins) + _SMALLEST_CHANCE)
+        return np.log(self.calibration.probabilities(margins) + SMALLEST_CHANCE)
 
     def columns(self, outcome: Outcome) -> dict[str, pa.Array]:
         by_class = zip(self.outputs, np.asarray(outcome.scores).T, strict=True)

@@ -27,7 +27,18 @@ _NEEDED_TO_SCORE = (
     *("mlflow", "numpy", "pandas", "pyarrow", "scipy", "numba", "lightgbm", "faiss-cpu"),
     *("pydantic", "msgpack", "fsspec", "ruamel.yaml"),
 )
-_NOT_NEEDED_TO_SCORE = {"api", "cli", "drafting", "flows", "monitoring", "report", "services", "tracking", "training"}
+_NOT_NEEDED_TO_SCORE = {
+    "api",
+    "cli",
+    "drafting",
+    "exporting",
+    "flows",
+    "monitoring",
+    "report",
+    "services",
+    "tracking",
+    "training",
+}
 
 
 def log_model(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import onnxruntime
 import pyarrow as pa
 import pytest
 from direct_fits import fit as fit_estimator
@@ -12,9 +13,13 @@ from sklearn.metrics import roc_auc_score
 
 from mlpipe import stored
 from mlpipe.estimators.base import Batch, IncrementalEstimator, MergingEstimator
+from mlpipe.estimators.calibration import fit_calibration
 from mlpipe.estimators.catalogue import ALGORITHMS
+from mlpipe.exporting.onnx_model import as_table, made_up_inputs, to_onnx
+from mlpipe.model.model import Model
 from mlpipe.tasks.base import BLEND
 from mlpipe.tasks.classification import Classification
+from mlpipe.tasks.decision_rules import ManyClasses, Quantity, TwoClasses
 from mlpipe.tasks.regression import Regression
 
 ROWS, FRESH = 1200, 600
@@ -241,3 +246,30 @@ def test_scikit_learns_network_goes_on_from_weights_that_are_written_into_it():
     for layer in network.partial_fit(x, np.ones(4)).coefs_ + network.intercepts_:
         layer[:] = 7
     assert np.allclose(network.partial_fit(x, np.ones(4)).coefs_[0], 7)
+
+
+@pytest.mark.parametrize(("name", "classes"), [case for case in CASES if not ALGORITHMS[case[0]].holds_rows])
+def test_gives_the_same_answers_in_onnx_runtime(name, classes):
+    kinds = {
+        "number": "number",
+        "category": "category",
+        "many values": "category",
+        "date": "datetime",
+        "vector": "vector",
+    }
+    random = np.random.default_rng(0)
+    signal = random.normal(size=ROWS)
+    noisy = signal + random.normal(size=ROWS)
+    y = np.searchsorted([0, 1][: classes - 1], noisy) if classes else 500 + 40 * noisy
+    table = pa.table({kind: values for kind, (_, values) in columns_telling(signal, random).items() if kind in kinds})
+    encoder, rows = learn_encoding(table, kinds, y, classes)
+    fitted, rule = fit(name, classes, rows[:800], check=rows[800:]), Quantity("y", minimum=450)
+    if classes:
+        calibration = fit_calibration(fitted.margins(rows.x[800:]), y[800:])
+        rule = TwoClasses([0, 1], calibration, 0.4) if classes == 2 else ManyClasses(["a", "b", "c"], calibration)
+    columns = {name: {"type": kind} | ({"size": 6} if kind == "vector" else {}) for name, kind in kinds.items()}
+    model = Model(name, columns, {}, encoder, fitted, rule)
+    session, inputs = onnxruntime.InferenceSession(to_onnx(model, {})), made_up_inputs(model)
+    expected, last = model.score(as_table(model, inputs)), session.get_outputs()[-1].name
+    assert np.std(expected[last]) > 0.05
+    np.testing.assert_allclose(session.run([last], inputs)[0], expected[last], atol=1e-4)

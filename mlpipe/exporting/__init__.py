@@ -1,0 +1,1 @@
+"""A whole model as an ONNX graph, for use without Python."""

@@ -1,0 +1,59 @@
+"""The loop that scores trees, and the combinations of columns that boosting sees."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from direct_fits import fit, learn_encoding
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from mlpipe.estimators import lightgbm_trees, tree_kernel
+from mlpipe.estimators.base import MONOTONE, Batch
+from mlpipe.estimators.combinations import find_combinations
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "binary"},
+        {"objective": "multiclass", "num_class": 3},
+        {"objective": "regression", "min_data_in_leaf": 5000},
+    ],
+)
+def test_trees_score_exactly_as_in_lightgbm(params, is_compiled, monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2000, 4)).astype(np.float32)
+    y = (x[:, 0] > 0) + (x[:, 1] > 1) * (params["objective"] != "binary") * 1.0
+    x[random.random(2000) < y / 4, 2] = np.nan
+    text = lightgbm_trees.grow(x, y, None, params, 8)
+    fresh = np.where(random.random((300, 4)) < 0.2, random.choice([np.nan, 0, 1e6, -1e6], (300, 4)), x[:300])
+    kernel = tree_kernel.load_kernel() if is_compiled else tree_kernel._add_leaves
+    monkeypatch.setattr(tree_kernel, "_loop_for", lambda steps: kernel)
+    expected = lightgbm_trees.booster(text).predict(fresh, raw_score=True)
+    assert (lightgbm_trees.margins(text, fresh) == expected.reshape(300, -1)).all()
+
+
+def routes(rows, strength):
+    """The outcome depends on the pair of two categories, and on neither alone."""
+    random = np.random.default_rng(0)
+    start, end, x = *random.integers(25, size=(2, rows)), random.normal(size=rows)
+    y = (random.random(rows) < expit(x / 2 + strength * random.normal(size=(25, 25))[start, end])).astype(int)
+    columns = {name: pa.array(values.astype(str)).dictionary_encode() for name, values in [("a", start), ("b", end)]}
+    table, learned = pa.table(columns | {"x": x}), rows * 3 // 4
+    encoder, batch = learn_encoding(table[:learned], {"a": "category", "b": "category", "x": "number"}, y[:learned], 2)
+    return batch, Batch(encoder.encode(table[learned:]), y[learned:], np.ones(rows - learned))
+
+
+def test_boosting_learns_the_effects_of_pairs_of_categories():
+    rows, fresh = routes(16_000, 1.5)
+    model = fit("gradient_boosting", 2, rows, params={"num_iterations": 60}).model_
+    assert [[rows.x.sources[place].column for place in each.columns] for each in model.combinations] == [["a", "b"]]
+    assert roc_auc_score(fresh.y, model.margins(fresh.x)) > 0.77
+
+
+def test_no_combination_is_found_where_there_is_none_or_it_would_break_a_monotone_column():
+    assert find_combinations(routes(16_000, 0)[0], 2)[0] == []
+    rows = routes(8000, 1.5)[0]
+    assert find_combinations(rows, 2, barred=["a"])[0] == []
+    assert fit("gradient_boosting", 2, rows, params={"num_iterations": 5, MONOTONE: {"x": 1}}).model_.combinations
