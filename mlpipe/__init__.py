@@ -11,7 +11,7 @@ from mlpipe.offline import offline
 __version__ = "0.1.0"
 
 COMMANDS = (
-    *("demo", "init", "check", "run", "predict", "monitor", "audit", "status", "lineage"),
+    *("demo", "init", "check", "run", "predict", "export", "monitor", "audit", "status", "lineage"),
     *("promote", "rollback", "clean", "up"),
 )
 

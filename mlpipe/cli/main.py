@@ -19,6 +19,7 @@ SUMMARIES = {
     "run": "validate, train, audit and promote",
     "predict": "score rows with a trained model",
     "monitor": "show how the champion is doing on some rows, with or without labels",
+    "export": "write a whole model as an ONNX file, for use without Python",
     "audit": "audit any model's predictions by subgroup",
     "status": "show the champion, the last runs, and waiting and rejected files",
     "lineage": "show what made a version, and whether its files are still the same",
