@@ -123,7 +123,7 @@ def tune_classes(
     rows = _sample(len(groups), min(MOST_ROWS, MOST_CLASS_CELLS // len(classes)))
     chances, groups, actual = probabilities[rows], groups.iloc[rows], np.asarray(actual)[rows]
     tally = tally_classes(groups, actual, chances.argmax(axis=1), list(map(str, classes)), ids=_taken(ids, rows))
-    constraints = gate_constraints(judge(tally, policy), groups, actual[:, None] == classes)
+    constraints = gate_constraints(judge(tally, _of_rates(policy)), groups, actual[:, None] == classes)
     problem = Problem(constraints, _with_constant(membership_output[rows]), chances)
     return [ClassRule(weights) for weights in problem.solutions()]
 
@@ -159,7 +159,7 @@ def _tune(
     chance, groups, actual = np.asarray(probability, float)[rows], groups.iloc[rows], np.asarray(actual, bool)[rows]
     weight, ids = _taken(weight, rows), _taken(ids, rows)
     threshold = choose_threshold(actual, chance, point, weight, ids)
-    audit = judge(tally_binary(groups, actual, chance >= threshold, ids=ids), policy)
+    audit = judge(tally_binary(groups, actual, chance >= threshold, ids=ids), _of_rates(policy))
     constraints = gate_constraints(audit, groups, actual[:, None])
     floor = floor_constraints(point, actual, weight) if constraints else []
     for weights in Problem(constraints + floor, features, chance[:, None], threshold).solutions():
@@ -168,6 +168,15 @@ def _tune(
                 actual, _adjusted(chance[:, None], features, weights)[:, 0], point, weight, ids
             )
         yield threshold, weights
+
+
+def _of_rates(policy: Policy) -> Policy:
+    """A repair leaves the probabilities alone, so it can do nothing for a column that is gated on calibration."""
+    rules = [
+        rule if rule.gate_on == "rates" else rule.model_copy(update={"gate": False, "gate_on": "rates"})
+        for rule in policy.groups
+    ]
+    return policy.model_copy(update={"groups": tuple(rules)})
 
 
 def _sample(rows: int, most: int) -> np.ndarray:

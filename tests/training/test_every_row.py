@@ -136,6 +136,12 @@ def test_a_small_repair_is_made_only_where_it_proves_the_model(folder):
     assert (small["audit"]["verdict"], small["repair"]) == ("inconclusive", None)
 
 
+def test_a_repair_works_beside_a_column_that_is_gated_on_calibration(folder):
+    fairness = {"groups": ["sex", {"column": "site", "gate_on": "calibration"}], "max_repair_cost": 0.1}
+    result = folder.contract(fairness=fairness).add("a", unequal(2500, 0, 0.45)).run()
+    assert (result["outcome"], result["chosen"].endswith("_repaired")) == ("promoted", True)
+
+
 def test_an_unproven_model_says_what_is_not_ruled_out_and_how_many_rows_to_collect(folder):
     result = folder.add("a", patients(500, strength=1.5)).run()
     gap, more = result["audit"]["largest_gap"], result["audit"]["rows_to_collect"]
