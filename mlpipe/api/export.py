@@ -21,7 +21,7 @@ def export(contract: str | os.PathLike, out: str | os.PathLike, *, model: str | 
     from mlpipe.exporting.onnx_model import ROWS_TO_CHECK, to_onnx
 
     project = load_project(os.fspath(contract))
-    label, saved = find_model(project, str(model))
+    label, saved, _ = find_model(project, str(model))
     loaded = load_model(saved)
     Storage(os.fspath(out)).write(to_onnx(loaded, {"name": project.contract.name, "model": label}))
     derived = {each.name: each.sql for each in loaded.derived}

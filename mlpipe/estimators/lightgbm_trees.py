@@ -1,5 +1,6 @@
 """Growing and scoring LightGBM trees, which are kept as LightGBM's own model text."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -67,38 +68,48 @@ def _scorer(text: str) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def rounds_of(text: str) -> int:
-    return text.count("\nTree=") // int(_fields(text.partition("\nTree=")[0])["num_tree_per_iteration"])
+    return text.count("\nTree=") // int(_field(text, "num_tree_per_iteration")[0])
 
 
 def trees_of(text: str) -> Trees:
-    """LightGBM's model text is part of our stored format, so it is read here, and scoring needs no LightGBM."""
-    header, *blocks = text.partition("\nend of trees")[0].split("\nTree=")
-    parts, roots = [_nodes(_fields(block)) for block in blocks], [0]
-    for columns, *_ in parts:
-        roots.append(roots[-1] + len(columns))
-    columns, thresholds, gaps_go_left, _, values = (np.concatenate(each) for each in zip(*parts, strict=True))
-    children = np.concatenate([root + part[3] for root, part in zip(roots, parts, strict=False)])
-    values = values / len(blocks) if "\naverage_output" in header else values
-    groups = int(_fields(header)["num_tree_per_iteration"])
-    return Trees(np.array(roots[:-1]), columns, thresholds, gaps_go_left, children, values[:, None], groups)
+    """LightGBM's model text is part of our stored format, so it is read here, and scoring needs no LightGBM.
 
+    Each tree's splits come first, then its leaves.
+    """
+    leaves = _field(text, "num_leaves").astype(int)
+    splits, sizes = leaves - 1, 2 * leaves - 1
+    roots, nodes = np.cumsum(sizes) - sizes, np.arange(sizes.sum())
+    is_split = nodes < np.repeat(roots + splits, sizes)
 
-def _fields(block: str) -> dict[str, str]:
-    return dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
+    def by_node(values: np.ndarray, where: np.ndarray = is_split) -> np.ndarray:
+        spread = np.zeros(len(nodes), values.dtype)
+        spread[where] = values
+        return spread
 
-
-def _nodes(tree: dict[str, str]) -> tuple[np.ndarray, ...]:
-    """The splits, then the leaves."""
-    names = ("split_feature", "threshold", "decision_type", "left_child", "right_child", "leaf_value")
-    columns, thresholds, kinds, left, right, values = (np.array(tree.get(name, "").split(), float) for name in names)
-    kinds, children = kinds.astype(int), np.column_stack([left, right]).astype(int).ravel()
+    children = np.column_stack([nodes, nodes])
+    for side, name in enumerate(("left_child", "right_child")):
+        child = _field(text, name).astype(int)
+        children[is_split, side] = np.repeat(roots, splits) + np.where(
+            child < 0, np.repeat(splits, splits) + ~child, child
+        )
+    thresholds, kinds = _field(text, "threshold"), _field(text, "decision_type").astype(int)
     # A column that had no gaps in training takes one as zero.
     gaps_go_left = np.where(kinds & _KNOWS_GAPS, kinds & _GAPS_LEFT > 0, thresholds >= 0)
-    children = np.append(
-        np.where(children < 0, len(kinds) + ~children, children), np.repeat(len(kinds) + np.arange(len(values)), 2)
+    values = _field(text, "leaf_value") / (len(roots) if "\naverage_output\n" in text else 1)
+    return Trees(
+        roots,
+        by_node(_field(text, "split_feature").astype(int)),
+        by_node(thresholds),
+        by_node(gaps_go_left),
+        children.ravel(),
+        by_node(values, ~is_split)[:, None],
+        int(_field(text, "num_tree_per_iteration")[0]),
     )
-    splits = (np.pad(each, (0, len(values))) for each in (columns.astype(int), thresholds, gaps_go_left))
-    return *splits, children, np.pad(values, (len(kinds), 0))
+
+
+def _field(text: str, name: str) -> np.ndarray:
+    """Its numbers in all trees, end to end."""
+    return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), float)
 
 
 def objective(classes: int) -> dict[str, Any]:

@@ -86,9 +86,9 @@ class ChampionAudit:
 
     @property
     def faults(self) -> list[Fault]:
-        """Each kind once."""
+        """Each kind once, as seen on the new rows if it is."""
         first: dict[str, Fault] = {}
-        for cohort, faults in self.faults_by_cohort.items():
+        for cohort, faults in sorted(self.faults_by_cohort.items(), key=lambda pair: pair[0] == "test"):
             for fault in faults:
                 text = f"it no longer clears the gate: {fault.text}" if fault.kind == "gate" else fault.text
                 first.setdefault(

@@ -17,9 +17,9 @@ from mlpipe.training.selection import HeldOut
 
 
 @pytest.fixture(scope="module")
-def coverage():
+def simulations():
     spec = importlib.util.spec_from_file_location(
-        "coverage_trials", Path(__file__).parents[2] / "benchmarks" / "coverage.py"
+        "simulations", Path(__file__).parents[2] / "benchmarks" / "simulations.py"
     )
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -53,10 +53,10 @@ def test_every_row_is_audited_and_learned_from_with_intervals_near_newcombes(fol
     assert result["test"]["metrics"]["sensitivity"] == audit["overall"]["sensitivity"]
 
 
-def test_a_folds_own_labels_have_no_part_in_its_answers(coverage, monkeypatch):
+def test_a_folds_own_labels_have_no_part_in_its_answers(simulations, monkeypatch):
     seen, pool = [], nested.pool
     monkeypatch.setattr(nested, "pool", lambda *arguments: seen.append(arguments) or pool(*arguments))
-    coverage.trial("base rates", 1500, 0, ["logistic_regression", "naive_bayes", "blend"])
+    simulations.trial("base rates", 1500, 0, ["logistic_regression", "naive_bayes", "blend"])
     task, rows, folds, choices, _ = seen[0]
     flipped = np.where(folds == 0, 1 - rows.truth.y, rows.truth.y)
     other = HeldOut(rows.margins, type(rows.truth)(flipped, rows.truth.weight, rows.truth.groups), rows.hints)
@@ -75,16 +75,16 @@ def test_a_folds_own_labels_have_no_part_in_its_answers(coverage, monkeypatch):
 
 
 @pytest.mark.parametrize(("world", "rows"), [("linear", 500), ("base rates", 1500)])
-def test_intervals_cover_the_shipped_models_true_rates(coverage, world, rows):
-    trials = [coverage.trial(world, rows, seed, ["logistic_regression", "naive_bayes"]) for seed in range(40)]
+def test_intervals_cover_the_shipped_models_true_rates(simulations, world, rows):
+    trials = [simulations.trial(world, rows, seed, ["logistic_regression", "naive_bayes"]) for seed in range(40)]
     assert np.mean([each.gaps_covered for each in trials]) >= 0.92
     assert np.mean([each.rates_covered for each in trials]) >= 0.92
     assert not any(each.verdict == "pass" and each.true_gap >= 0.12 for each in trials)
 
 
-def test_a_required_sensitivity_holds_for_the_model_that_ships(coverage):
+def test_a_required_sensitivity_holds_for_the_model_that_ships(simulations):
     point, algorithms = {"min_sensitivity": 0.8}, ["gradient_boosting"]
-    trials = [coverage.trial("curved", 600, seed, algorithms, operating_point=point) for seed in range(30)]
+    trials = [simulations.trial("curved", 600, seed, algorithms, operating_point=point) for seed in range(30)]
     assert np.mean([each.true_sensitivity >= 0.8 for each in trials]) >= 0.93
 
 

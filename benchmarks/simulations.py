@@ -1,6 +1,6 @@
 """Does the audit of every row tell the truth about the model that ships?
 
-    python benchmarks/coverage.py [TRIALS]
+    python benchmarks/simulations.py [TRIALS]
 
 Each trial draws a table from a known world, and runs mlpipe's own fits, selection and nested audit without the servers.
 The shipped model's true rates are then measured on 40,000 fresh rows.
@@ -9,7 +9,7 @@ The shipped model's true rates are then measured on 40,000 fresh rows.
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from mlpipe.training.assessment import assess
 from mlpipe.training.candidates import candidates_of
 from mlpipe.training.fitting import INSIDE, fit_block, settled_params
 from mlpipe.training.loading import encode, holdout_of, learn_encoder
-from mlpipe.training.selection import HeldOut, select
+from mlpipe.training.selection import HeldOut, NeedsHints, select
 
 FEATURES = ["a", "b", "c", "d"]
 ALGORITHMS = ["logistic_regression", "gradient_boosting", "naive_bayes", "blend"]
@@ -101,10 +101,11 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
         encoder = learn_encoder(task, table.filter(learned))
         batch = encode(task, table.filter(learned), encoder, True)
         fits = {name: fit_block(task, name, params[name], batch, encoder, eval_set, None, 1, 1.0) for name in params}
+        features = batch.x.for_trees()
         return (
             encoder,
             fits,
-            fit_membership(batch.x.for_trees(), truth.groups[learned], batch.y, contract.fairness, 0, layout),
+            partial(fit_membership, features, truth.groups[learned], batch.y, contract.fairness, 0, layout),
         )
 
     learned = [learn(folds != fold, {name: {} for name in names}, INSIDE) for fold in range(5)]
@@ -113,9 +114,7 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
         name: np.vstack([fits[name].fitted.margins(x) for (_, fits, _), x in zip(learned, xs, strict=True)])
         for name in names
     }
-    held_out = HeldOut(
-        margins, truth, np.vstack([model.predict(x.for_trees()) for (*_, model), x in zip(learned, xs, strict=True)])
-    )
+    held_out = HeldOut(margins, truth)
     candidates = candidates_of(task, {name: assess(task, margins[name], truth) for name in names}, margins, truth)
 
     def choose(failed):
@@ -129,13 +128,18 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
         }
         return nested.pool(task, held_out, folds, choices, failed)
 
-    selection, pooled = nested.select_and_audit(task, choose, audit_of, [])
+    try:
+        selection, pooled = nested.select_and_audit(task, choose, audit_of, [])
+    except NeedsHints:
+        hints = [membership().predict(x.for_trees()) for (*_, membership), x in zip(learned, xs, strict=True)]
+        held_out = HeldOut(margins, truth, np.vstack(hints))
+        selection, pooled = nested.select_and_audit(task, choose, audit_of, [])
     chosen, audit = selection.chosen, task.judge(pooled.assessment.tally, contract.fairness)
     is_exact = contract.operating_point.has_floor
     params = {name: settled_params([fits[name] for _, fits, _ in learned], is_exact) for name in chosen.members}
     encoder, fits, membership = learn(np.ones(rows, bool), params, None)
     x, world_truth = encoder.encode(fresh(world)), holdout_of(task, [fresh(world)]).truth
-    hints = membership.predict(x.for_trees()) if chosen.repair_of else None
+    hints = membership().predict(x.for_trees()) if chosen.repair_of else None
     outcome = chosen.assessment.decision_rule.outcome(chosen.joined(list(fits.values())).fitted.margins(x), hints)
     tally = tally_binary(world_truth.groups, world_truth.y, outcome.value, outcome.scores[:, 1])
     said, true = audit.to_dict(), task.judge(tally, contract.fairness).to_dict()
