@@ -20,7 +20,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.errors import FileError, UserCodeError
 from mlpipe.io.arrays import one_array
 from mlpipe.io.cast import Conformed, arrow_type, conform
-from mlpipe.io.cells import plain
+from mlpipe.io.cells import is_text, plain
 from mlpipe.io.frames import table_from_frame
 from mlpipe.io.headers import match_headers
 from mlpipe.io.storage import Storage, digest
@@ -45,7 +45,7 @@ class Derivation:
     """Its type and rules, as those of a column."""
     inputs: list[str]
     uncast: list[str]
-    """The inputs that the function is given as they are in the file."""
+    """The inputs that the function is given as they are in the file. A listed text is cast if it is text there."""
     sql: str | None
     code: Code | None
     arguments: dict[str, Any]
@@ -126,7 +126,7 @@ def derivations_of(contract: Contract, names: Iterable[str]) -> list[Derivation]
     for name, derived in contract.derived.items():
         if name in needed:
             inputs, code = contract.inputs_of(name), contract.code.get(derived.python or "")
-            uncast = [each for each in inputs if each in contract.uncast]
+            uncast = [each for each in inputs if code and _may_be_uncast(contract, each)]
             read = [
                 found[each].definition if each in found else _casting(contract.all_columns[each]) for each in inputs
             ]
@@ -135,6 +135,12 @@ def derivations_of(contract: Contract, names: Iterable[str]) -> list[Derivation]
             entry = derived.column.model_dump(mode="json", exclude_defaults=True)
             found[name] = Derivation(name, entry, inputs, uncast, derived.sql, code, derived.arguments, definition)
     return list(found.values())
+
+
+def _may_be_uncast(contract: Contract, name: str) -> bool:
+    """`init` lists a column of bytes as a text that is no feature."""
+    column = contract.columns.get(name)
+    return name in contract.uncast or bool(column and column.type == "text" and column.feature is False)
 
 
 def _casting(column: Column) -> dict[str, Any]:
@@ -162,8 +168,9 @@ def cast_and_derive(
     uncast = {name for derivation in derivations for name in derivation.uncast}
     places = {name: place for name, place in match_headers(raw.column_names, columns).items() if name in uncast}
     cells = {name: plain(raw.column(place)) for name, place in places.items()}
-    for name, place in places.items():
-        raw = raw.set_column(place, raw.column_names[place], _fingerprints(cells[name]))
+    cells = {name: each for name, each in cells.items() if columns[name].feature is None or not is_text(each.type)}
+    for name, each in cells.items():
+        raw = raw.set_column(places[name], raw.column_names[places[name]], _fingerprints(each))
     conformed = conform(raw, columns, reading)
     table, unreadable, known = conformed.table, dict(conformed.unreadable), dict(columns)
     for derivation in derivations:

@@ -95,6 +95,7 @@ def _bundles(contract: Contract, jobs: list[Job], results: Storage, errors: dict
 def _chunks(contract: Contract, job: Job, results: Storage) -> Iterator[_Chunk]:
     columns, reading, file = contract.file_columns, contract.reading, job.piece.file
     derivations = derivations_of(contract, contract.derived)
+    shown = {name for each in derivations for name in (*each.uncast, each.name) if not contract.all_columns[name].size}
     headers = column_names(file, reading)
     used = set(match_headers(headers, columns).values())
     extra = [header for place, header in enumerate(headers) if place not in used]
@@ -115,7 +116,6 @@ def _chunks(contract: Contract, job: Job, results: Storage) -> Iterator[_Chunk]:
         segment = Segment(job.key, job.piece.index, job.pieces, first_row, len(raw), conformed.absent, extra, spellings)
         first_row += len(raw)
         segment.bounded = conformed.bounded
-        shown = [name for name in (*contract.uncast, *contract.derived) if not contract.all_columns[name].size]
         yield _Chunk(segment, with_cast_columns(batch.table, conformed.table, shown), conformed, batch.strays)
     if not _is_unchanged(job):
         raise FileError(CHANGED)

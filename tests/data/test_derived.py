@@ -96,6 +96,13 @@ def test_a_function_fails_only_the_rows_that_it_raises_for(tmp_path):
         computed(contract, cell=["one", "two"])
 
 
+@pytest.mark.parametrize("listed", [{}, {"blob": {"type": "text", "feature": False}}])
+def test_bytes_reach_a_function_as_they_are(tmp_path, listed):
+    derived = {"x": {"python": "f.py:f", "from": ["blob"], "type": "integer"}}
+    contract = contract_with(tmp_path, derived, "def f(rows):\n    return rows.blob.map(len)", COLUMNS | listed)
+    assert computed(contract, blob=[b" \xff ", b"\xff" * 2_000_000]) == ([3, 2_000_000], [])
+
+
 def test_a_definition_ignores_code_that_the_function_does_not_reach(tmp_path):
     def definition(source):
         contract = contract_with(tmp_path, {"x": {"python": "f.py:f", "from": ["a"], "type": "number"}}, source)
