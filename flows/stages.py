@@ -109,7 +109,7 @@ def explain(run: Run, folds: Folds, shortlist: Shortlist) -> Diagnostics:
 
 @stage("evaluate")
 def evaluate(run: Run, dataset: Dataset, plan: FoldPlan, shortlist: Shortlist) -> Decision:
-    say(f"Confirming {shortlist.selection.chosen.name} on the test rows")
+    say(f"Auditing {shortlist.selection.chosen.name}")
     return judge_challenger(run.client, dataset, plan, shortlist, run.champion, run.state, run.accepts)
 
 

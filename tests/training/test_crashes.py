@@ -35,7 +35,7 @@ def assert_recovers(folder, rows):
     result = folder.run()
     assert result["rows"] == {"read": rows, "accepted": rows, "quarantined": 0} and result["champion"]
     assert validated.items() <= manifests(folder).items()
-    assert sum(result["split"]["rows"].values()) == rows if result["candidates"] else result["outcome"] == "unchanged"
+    assert result["audit"]["overall"]["n"] == rows if result["candidates"] else result["outcome"] == "unchanged"
     assert not folder.mlflow.search_runs(
         [folder.mlflow.get_experiment_by_name("model").experiment_id], "attributes.status = 'RUNNING'"
     )
@@ -43,7 +43,7 @@ def assert_recovers(folder, rows):
 
 def test_a_run_killed_at_each_stage_leaves_a_champion_and_the_next_one_finishes(folder):
     folder.contract(algorithms=ALGORITHMS, fairness=None).add("first", patients(1000)).run()
-    stages = ["Validating", "rows read", "Split by", "Trained", "Confirming", "logging to MLflow", "Registered"]
+    stages = ["Validating", "rows read", "Split by", "Trained", "Auditing", "logging to MLflow", "Registered"]
     for number, words in enumerate(stages, 1):
         frame = patients(1000, number)
         folder.add(f"batch{number}", frame.assign(noise=frame.noise + 2**number * (frame.ill == "yes")))
@@ -69,7 +69,7 @@ def test_a_killed_run_with_its_own_servers_leaves_no_orphan(folder, victims):
     assert_recovers(folder, 2000)
 
 
-@pytest.mark.parametrize("words", ["Validating", "Split by", "Trained", "Confirming"])
+@pytest.mark.parametrize("words", ["Validating", "Split by", "Trained", "Auditing"])
 def test_a_killed_worker_costs_time_and_not_the_run(folder, dask_client, words):
     folder.contract(algorithms=ALGORITHMS).add("a", patients(20_000))
     dask_client.wait_for_workers(2)
