@@ -44,15 +44,14 @@ def judge(
 
 
 def differs_by_nature(tally: Tally, policy: Policy, rule: GroupRule) -> bool:
-    """Whether the outcome is clearly far commoner in some groups of this column, and none fails on its risks."""
+    """Whether the outcome is clearly far commoner in some groups of this column, and none fails on calibration."""
     if rule.gate_on != "rates" or not has_probabilities(tally):
         return False
     shares = estimate(tally, tally.families[rule.column,], RATES["base_rate"]).interval
     lowest, highest = shares.high.min(axis=0), shares.low.max(axis=0)
     on_risks = policy.model_copy(update={"groups": (rule.model_copy(update={"gate_on": "calibration"}),)})
-    return (
-        bool((highest * (1 - lowest) > _ODDS_RATIO * lowest * (1 - highest)).any())
-        and not judge(tally, on_risks).failures
+    return bool((highest * (1 - lowest) > _ODDS_RATIO * lowest * (1 - highest)).any()) and all(
+        failure["measure"] != "calibration" for failure in judge(tally, on_risks).failures
     )
 
 

@@ -126,7 +126,8 @@ def test_a_champion_that_memorises_is_compared_on_answers_from_fits_that_did_not
 
 def test_a_small_repair_is_made_only_where_it_proves_the_model(folder):
     proven = folder.add("a", unequal(6000, 0, 0.16)).run()
-    assert (proven["audit"]["verdict"], proven["repair"]["to_prove"]) == ("pass", True)
+    assert proven["audit"]["verdict"] == "pass" and proven["repair"], proven["reason"]
+    assert proven["repair"]["to_prove"]
     assert proven["repair"]["cost"] <= 0.01 and proven["repair"]["audit_before"]["verdict"] == "inconclusive"
     fresh = mlpipe.audit(
         mlpipe.predict(folder.path, unequal(60_000, 5, 0.16)), "ill", "yes", "prediction", groups=["sex"]
