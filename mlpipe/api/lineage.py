@@ -25,7 +25,12 @@ def lineage(contract: str | os.PathLike, version: str | int = CHAMPION, *, verif
         if (number := int(wanted) if wanted.isdecimal() else registry.aliased(wanted)) is None:
             raise InputError(f"{registry.name} has no {wanted} model. `mlpipe status` says why.")
         tags = registry.tags(number)
-        found = {"name": registry.name, "version": number, "algorithm": tags.get("algorithm"), "run": tags.get("run")}
+        found: Lineage = {
+            "name": registry.name,
+            "version": number,
+            "algorithm": tags.get("algorithm"),
+            "run": tags.get("run"),
+        }
         found |= read_lineage(registry, number)
     present = _present(project) if verify or not found["complete"] else None
     if not found["complete"]:

@@ -42,7 +42,9 @@ def predict(
             raise InputError("a DataFrame is returned as one. Leave `out` out, and save the result yourself.")
         loaded = load_model(find_model(project, str(model)).saved)
         watch = watch_of(project.contract, loaded) if monitor and len(data) >= FEWEST_ROWS else None
-        columns = score_table(loaded, table_from_frame(data), loaded.input_reading, explain, watch and watch.add)
+        columns = score_table(
+            loaded, table_from_frame(data), loaded.input_reading, explain, watch.add if watch else None
+        )
         added = pa.table(columns).to_pandas()
         _warn(watch)
         return data.set_axis(kept_names(list(data.columns), list(added)), axis=1).assign(
@@ -54,7 +56,7 @@ def predict(
     found = find_model(project, str(model))
     loaded = load_model(found.saved)
     watch = watch_of(project.contract, loaded) if monitor else None
-    scored = score_files(loaded, listing.files, project.contract.reading, explain, watch and watch.add)
+    scored = score_files(loaded, listing.files, project.contract.reading, explain, watch.add if watch else None)
     if out is None:
         frame = pa.concat_tables(scored).to_pandas()
         _warn(watch)

@@ -73,7 +73,7 @@ def _monitoring(project: Project, champion: dict[str, Any] | None, count: int) -
     ]
     if not checks:
         return None
-    failures = known_failures(project, champion and champion["version"])
+    failures = known_failures(project, champion["version"]) if champion else []
     state = "alarm" if failures else checks[0]["status"]
     return {"status": state, "measured_failures": failures, "batches": checks, "page": str(page_of(project))}
 

@@ -47,4 +47,5 @@ def _print(findings: dict[str, Any]) -> None:
     print_lines(console, "Notes", findings["notes"])
     print_lines(console, "Alarms", [alarm["text"] for alarm in findings["alarms"]], "red")
     verdict, style = ("Alarm", "bold red") if findings["alarms"] else ("No alarm", "bold green")
-    console.print(plain(f"\n{verdict} for {findings['model']} on {findings['rows']:,} rows.", style))
+    console.print()
+    console.print(plain(f"{verdict} for {findings['model']} on {findings['rows']:,} rows.", style))

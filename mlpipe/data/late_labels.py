@@ -93,7 +93,7 @@ def stored_labels(file: Storage) -> LateLabels:
 def _read(contract: Contract, file: DataFile) -> LabelFile:
     id_, target = str(contract.id), str(contract.target)
     columns = {name: contract.all_columns[name] for name in (id_, target)}
-    pieces, spellings, unused, rows = [], {}, Counter[str](), 0
+    pieces, spellings, unused, rows = [], dict[str, Any](), Counter[str](), 0
     for raw in filter(len, read_file(file, contract.reading, columns)):
         conformed = conform(raw, columns, contract.reading)
         if conformed.absent:

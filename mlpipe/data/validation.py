@@ -152,7 +152,7 @@ class Validated:
         for rows in self.repeats.get(name, {}).values():
             kept[rows] = False
         kept[self.joined.waiting.get(name, [])] = False
-        labels = self.joined.file and (str(self.contract.target), self.joined.file)
+        labels = (str(self.contract.target), self.joined.file) if self.joined.file else None
         return Part(self.folder / f"{name}.arrow", is_test, pack_kept(kept), labels)
 
 

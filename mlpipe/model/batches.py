@@ -28,7 +28,8 @@ Watcher = Callable[[pa.Table, Reading, Encoded, Outcome], None]
 def score_table(
     model: Model, raw: pa.Table, reading: Reading, explain: bool, watcher: Watcher | None
 ) -> dict[str, pa.Array]:
-    return model.score(raw, explain, reading, watcher and (lambda _, x, outcome: watcher(raw, reading, x, outcome)))
+    observe = (lambda _, x, outcome: watcher(raw, reading, x, outcome)) if watcher else None
+    return model.score(raw, explain, reading, observe)
 
 
 def score_files(

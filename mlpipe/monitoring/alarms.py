@@ -113,8 +113,8 @@ def score_alarms(reference: Reference, batch: Batch) -> Iterator[Alarm]:
         )
         shifted -= set(known) - set(found)
     for group in (group for group in groups if group in shifted):
-        means = [sums["score_sum"] / sums["rows"] for sums in (reference.held_out[group], batch[group])]
-        yield Alarm("score", group, "mean_score", *means)
+        before, now = (float(sums["score_sum"] / sums["rows"]) for sums in (reference.held_out[group], batch[group]))
+        yield Alarm("score", group, "mean_score", before, now)
 
 
 def selection_alarms(reference: Reference, batch: Batch) -> Iterator[Alarm]:

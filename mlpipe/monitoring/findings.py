@@ -99,14 +99,14 @@ def _ordered(batch: Batch) -> Iterator[Group]:
 def _group(rule: DecisionRule, reference: Reference, group: Group, sums: Sums, cells: np.ndarray | None) -> Findings:
     where, rows, usual = where_of(group), int(sums["rows"]), next(iter(reference.answers(group)), None)
     entry = {"where": where, "name": group_name(where), "n": rows, "labelled": 0, "basis": "estimated"}
-    entry |= dict.fromkeys(["selection_rate", *RATES]) | {"mean_score": finite(sums["score_sum"] / rows)}
+    entry |= dict.fromkeys(["selection_rate", *RATES]) | {"mean_score": finite(float(sums["score_sum"]) / rows)}
     before = usual and _figures(rule, usual, usual["measured"][None] if "measured" in usual else None)
     return entry | _figures(rule, sums, cells) | {"in_training": before}
 
 
 def _figures(rule: DecisionRule, sums: Sums, variants: np.ndarray | None) -> Findings:
     if kind_of(rule) == "errors":
-        return {"mean_score": finite(sums["score_sum"] / sums["rows"])} | _errors(variants)
+        return {"mean_score": finite(float(sums["score_sum"] / sums["rows"]))} | _errors(variants)
     figures = {"selection_rate": _entries(wilson(sums["answers"], sums["rows"]))}
     figures |= {name: _entries(rate(name, variants)) for name in RATES} if variants is not None else {}
     if kind_of(rule) in ("binary", "flags"):

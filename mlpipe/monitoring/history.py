@@ -44,7 +44,7 @@ def note_measured(project: Project, version: int, failures: list[dict[str, Any]]
     (_folder(project) / f"failures-{version}.json").write_json(texts)
 
 
-def known_failures(project: Project, version: int | None) -> list[str]:
+def known_failures(project: Project, version: int) -> list[str]:
     return _read(_folder(project) / f"failures-{version}.json") or []
 
 

@@ -103,5 +103,5 @@ def _pooled_failures(project: Project, watches: list["Watch"]) -> Alarms:
 
     if len(watches) < 2 or not (tally := reduce(added, (watch.tally for watch in watches))):
         return []
-    alpha = ALPHA / (len(watches) * (len(watches) - 1))
+    alpha = ALPHA / len(watches)
     return measured_alarms(watches[0].reference, watches[0].rule, project.contract.fairness, tally, alpha)

@@ -33,7 +33,7 @@ Sums = dict[str, np.ndarray]
 FEWEST_ROWS = 20
 """A smaller group's counts say too little, and too much about its members."""
 _MOST_GROUPS = 100
-_MOST_ROWS, _ROWS_TO_SCORE = 200_000, 20_000
+_MOST_ROWS, _ROWS_TO_SCORE = 200_000, 10_000
 _UNKNOWN_WEIGHT, _LEAST_WEIGHT = 0.4, 0.025
 
 
@@ -74,14 +74,15 @@ def reference_of(
     # Between the scores, so that no edge is a row's own.
     edges = np.unique(np.quantile(score_of(rule, outcome), np.arange(1, 10) / 10, method="midpoint"))
     cells, own_cells = Cells(groups), Cells(groups[:_ROWS_TO_SCORE])
-    arrays = count_inputs(cells, watched_inputs(model.encoder), model.encoder.encode(table))
+    arrays = count_inputs(cells, watched_inputs(model.encoder), x := model.encoder.encode(table))
     arrays |= count_answers(cells, rule, outcome, edges)
     if kind_of(rule) in MEASURABLE and (tally := tally_of(rule, groups, y := task.target(table), outcome.value)):
         measured = sums_by_group(tally)
         arrays["measured"] = np.array([measured[group] for group in cells.groups])
         if tally.kind == "binary":
             arrays["band_positives"] = count_positives(cells, outcome, y)
-    own = count_answers(own_cells, rule, model.outcome(table[:_ROWS_TO_SCORE])[2], edges)
+    x, hints = x[:_ROWS_TO_SCORE], model.hints(table[:_ROWS_TO_SCORE], x[:_ROWS_TO_SCORE])
+    own = count_answers(own_cells, rule, rule.outcome(model.fitted.margins(x), hints), edges)
     sizes = np.unique(table[UNIT].to_numpy(), return_counts=True)[1] if UNIT in table.column_names else np.ones(1)
     return {
         "held_out": _plain(Counts(cells.groups, arrays)),

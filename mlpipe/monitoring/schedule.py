@@ -116,7 +116,7 @@ def _score(
     _ledger(project).write_json(ledger | {source.key: entry})
     watch = watch_of(project.contract, model)
     constants = {"model_version": version}
-    tables = score_files(model, [source.file], project.contract.reading, False, watch and watch.add, constants)
+    tables = score_files(model, [source.file], project.contract.reading, False, watch.add if watch else None, constants)
     try:
         rows = sum(map(len, tables)) if is_written else write_scored(tables, out.url)["rows"]
     except (OSError, ServiceError):

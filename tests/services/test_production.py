@@ -46,7 +46,9 @@ def prefect(production):
 @pytest.fixture(scope="module")
 def deployed(production, prefect):
     sandbox = production.sandbox
-    sandbox.write_contract("state: s3://mlpipe/state\n", data="s3://mlpipe/incoming/")
+    sandbox.write_contract(
+        "state: s3://mlpipe/state\nscoring: {data: new/, out: scored/, every: 52w}\n", data="s3://mlpipe/incoming/"
+    )
     eventually(lambda: prefect.get("/work_pools/mlpipe").status_code == 200)
     names = {
         "MLPIPE_NAME": "tiny",
@@ -55,7 +57,10 @@ def deployed(production, prefect):
     }
     deploy = ("prefect", "--no-prompt", "deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml")
     sandbox.run(*deploy, env=production.env("pool-worker") | names)
-    return {kind: prefect.get(f"/deployments/name/{kind}/tiny").json() for kind in ("train", "retrain", "score")}
+    return {
+        kind: prefect.get(f"/deployments/name/{kind}/tiny").json()
+        for kind in ("train", "retrain", "score", "score-new")
+    }
 
 
 @pytest.fixture(scope="module")
@@ -90,9 +95,10 @@ def test_mlflow_answers_what_a_reverse_proxy_passes_on_and_no_other_site(product
     assert [status("page.test", PUBLIC_HOST), status(PUBLIC_HOST, "page.test")] == [403, 403]
 
 
-def test_prefect_yaml_gives_three_deployments_a_schedule_and_a_trigger(deployed, prefect):
-    assert [deployment["work_pool_name"] for deployment in deployed.values()] == ["mlpipe"] * 3
+def test_prefect_yaml_gives_four_deployments_their_schedules_and_a_trigger(deployed, prefect):
+    assert [deployment["work_pool_name"] for deployment in deployed.values()] == ["mlpipe"] * 4
     assert deployed["retrain"]["schedules"][0]["schedule"]["cron"] == "0 0 29 2 *"
+    assert deployed["score-new"]["schedules"][0]["schedule"]["interval"] == 52 * 7 * 24 * 3600
     (automation,) = prefect.post("/automations/filter").json()
     assert automation["trigger"]["match"] == {"prefect.resource.id": "mlpipe.model.tiny"}
 

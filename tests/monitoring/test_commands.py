@@ -1,0 +1,187 @@
+"""`monitor`, the check in `predict`, scheduled scoring and `lineage`, on one trained project."""
+
+import json
+import shutil
+import subprocess
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from lending import CONTRACT, alarms, applicants
+from projects import Folder
+
+import mlpipe
+from mlpipe.cli.main import main
+from mlpipe.errors import InputError
+from mlpipe.model import batches
+from mlpipe.model.batches import score_table
+from mlpipe.model.model import load_model
+from mlpipe.monitoring import schedule
+from mlpipe.monitoring.schedule import score_new_files
+from mlpipe.monitoring.watch import Watch
+from mlpipe.tracking.lookup import find_model
+
+LIVE = {"labels": "outcomes/", "scoring": {"data": "to_score/", "out": "scored/", "every": "1h"}}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, shared_services, empty_store):
+    folder = Folder(tmp_path_factory.mktemp("lender")).contract(**CONTRACT, **LIVE).add("a", applicants(4000))
+    for name in ("outcomes", "to_score", ".mlpipe"):
+        (folder.root / name).mkdir()
+    folder.project.database.write_bytes(empty_store)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PREFECT_API_URL", shared_services.prefect_url())
+        assert folder.run(scheduler=shared_services.scheduler_address())["outcome"] == "promoted"
+    return folder
+
+
+@pytest.fixture
+def live(trained, tmp_path):
+    shutil.copytree(trained.root, tmp_path / "copy")
+    return Folder(tmp_path / "copy").contract(**CONTRACT, **LIVE)
+
+
+def batch(seed, rows=2000, **world):
+    return applicants(rows, seed, **world).drop(columns="defaults")
+
+
+def by_twelve(seed):
+    return batch(seed).eval("income = income * 12")
+
+
+def tick(folder):
+    events = []
+    score_new_files(folder.project, lambda name, payload: events.append((name, payload)))
+    return events
+
+
+def test_monitor_exits_by_its_verdict_and_keeps_a_history(live, capsys):
+    batch(1).to_csv(live.root / "good.csv", index=False)
+    by_twelve(2).astype({"sex": str}).replace({"male": "<script>"}).to_parquet(live.root / "bad.parquet")
+    for _ in range(2):
+        assert main(["monitor", str(live.path), str(live.root / "good.csv")]) == 0
+    assert "estimated" in capsys.readouterr().out
+    report = live.root / "page.html"
+    assert main(["monitor", str(live.path), str(live.root / "bad.parquet"), "--json", "--report", str(report)]) == 3
+    assert alarms(json.loads(capsys.readouterr().out), "input") == [("income", {})]
+    assert "income has moved up" in report.read_text() and "<script>" not in report.read_text()
+
+    status = mlpipe.status(live.path)
+    assert [each["status"] for each in status["monitoring"]["batches"]] == ["alarm", "ok"]
+    assert "income has moved up" in status["to_do"][-1] and main(["status", str(live.path)]) == 0
+    experiment = live.mlflow.get_experiment_by_name("model").experiment_id
+    (run,) = live.mlflow.search_runs([experiment], "attributes.run_name = 'monitoring'")
+    declined = {m.step: m.value for m in live.mlflow.get_metric_history(run.info.run_id, "selection_rate/sex/female")}
+    assert declined[1] > 0.25 and declined[2] < 0.01
+
+
+def test_predict_flags_a_bad_batch_and_still_scores_it(live, capsys):
+    by_twelve(1).to_parquet(live.root / "bad.parquet")
+    assert main(["predict", str(live.path), str(live.root / "bad.parquet"), "--out", str(live.root / "out.csv")]) == 0
+    assert "income has moved up" in capsys.readouterr().out and len(pd.read_csv(live.root / "out.csv")) == 2000
+    with pytest.warns(UserWarning, match="income has moved up"):
+        mlpipe.predict(live.path, by_twelve(1))
+    batch(1).assign(sex=[f"name {n}" for n in range(2000)]).to_parquet(live.root / "names.parquet")
+    done = mlpipe.predict(live.path, live.root / "names.parquet", live.root / "out.csv")
+    assert done["monitoring"]["status"] == "ok" and "cannot be a group" in done["monitoring"]["notes"][0]
+
+
+def test_a_model_without_a_reference_is_watched_by_its_profile(trained):
+    model, contract = load_model(find_model(trained.project, "champion").saved), trained.project.contract
+    del model.origin["reference"]
+    for frame, expected in [(batch(1), []), (by_twelve(1), [("income", {})])]:
+        watch = Watch(contract, model)
+        score_table(model, pa.table(frame), contract.reading, False, watch.add)
+        assert alarms(watch.findings(), "input") == expected and watch.findings()["groups"][1]["sensitivity"]
+
+
+def test_each_file_is_scored_once_whatever_the_others_are(live):
+    inbox, scored = live.root / "to_score", live.root / "scored"
+    (inbox / "0-broken.csv").write_text("nothing,useful\n1,2\n")
+    by_twelve(1).to_parquet(inbox / "bad.parquet")
+    batch(2).to_csv(inbox / "today.csv", index=False)
+    assert [name for name, _ in tick(live)] == ["file.rejected", "monitor.alarm"]
+    assert sorted(file.name for file in scored.iterdir()) == ["bad.parquet", "today.parquet"]
+    assert set(pd.read_parquet(scored / "today.parquet").model_version) == {1}
+
+    (scored / "bad.parquet").unlink()  # Its reader has taken it away.
+    shutil.copy(inbox / "bad.parquet", inbox / "copy.parquet")
+    batch(3, 50).to_csv(inbox / "today.csv", index=False)
+    assert tick(live) == [] == tick(live)
+    assert sorted(len(pd.read_parquet(file)) for file in scored.iterdir()) == [50, 2000]
+    found = mlpipe.status(live.path)["scoring"]
+    assert [each["version"] for each in found["scored"]] == [1, 1, 1] and found["failed"][0]["name"] == "0-broken.csv"
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_run_that_is_cut_short_leaves_one_output(live, monkeypatch, is_written):
+    by_twelve(1).to_parquet(live.root / "to_score" / "a.parquet")
+
+    def die(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(*((schedule, "record_check") if is_written else (batches, "kept_names")), die)
+        tick(live)
+    before = [file.stat().st_ino for file in live.root.glob("scored/*")]
+    assert len(before) == is_written and [name for name, _ in tick(live)] == ["monitor.alarm"]
+    (output,) = (live.root / "scored").iterdir()
+    assert output.name == "a.parquet" and before in ([], [output.stat().st_ino])
+
+
+def test_outputs_may_not_lie_among_the_inputs(live):
+    live.contract(**CONTRACT, scoring={"data": "to_score/", "out": "to_score/done"})
+    with pytest.raises(InputError, match="another place"):
+        tick(live)
+
+
+def test_late_labels_measure_what_was_really_answered(live):
+    usual, changed = applicants(1500, 1), applicants(1500, 2, debt_counts=-1)
+    for name, frame in {"a": usual, "b": changed}.items():
+        frame.drop(columns="defaults").to_csv(live.root / "to_score" / f"{name}.csv", index=False)
+    assert tick(live) == []
+    usual[["loan", "defaults"]][:1000].to_parquet(live.root / "outcomes" / "a.parquet")
+    assert tick(live) == []
+    first = mlpipe.status(live.path)["monitoring"]["batches"][-1]
+    assert first["labelled"] == 1000 and first["waiting"]["sex = female"] == (usual.sex[1000:] == "female").sum()
+    changed[["loan", "defaults"]].to_parquet(live.root / "outcomes" / "b.parquet")
+    assert [name for name, _ in tick(live)] == ["monitor.alarm", "monitor.failure"] and tick(live) == []
+    assert "fails on the labels" in mlpipe.status(live.path)["to_do"][-1]
+
+
+def test_small_batches_show_a_failure_together(live):
+    frame = applicants(400, 1)
+    answers = mlpipe.predict(live.path, frame).prediction
+    frame["defaults"] = answers.where(frame.index % 3 > 0, answers.map({"no": "yes", "yes": "no"}))
+    for start in range(0, 400, 40):
+        frame[start : start + 40].drop(columns="defaults").to_parquet(live.root / "to_score" / f"{start}.parquet")
+    tick(live)
+    frame[["loan", "defaults"]].to_parquet(live.root / "outcomes" / "a.parquet")
+    assert [name for name, _ in tick(live)] == ["monitor.failure"]
+
+
+def test_lineage_has_hashes_that_sha256sum_confirms(live, capsys):
+    assert main(["lineage", str(live.path), "1", "--verify"]) == 0
+    said = subprocess.run(
+        ["sha256sum", "-c"], input=capsys.readouterr().out.encode(), cwd=live.root, capture_output=True
+    )
+    assert said.stdout == b"incoming/a.parquet: OK\n"
+    found = mlpipe.lineage(live.path)
+    assert found["contract"] == live.path.read_text() and found["libraries"]["pandas"] == pd.__version__
+    assert found["rebuild"].endswith(f"mlpipe run {live.path} --force")
+
+    (live.data / "a.parquet").rename(live.data / "b.parquet")
+    assert mlpipe.lineage(live.path, verify=True)["files"][0]["status"] == "moved"
+    live.add("a", applicants(10)).contract(**CONTRACT, seed=3).data.joinpath("b.parquet").unlink()
+    found = mlpipe.lineage(live.path, verify=True)
+    assert not found["verified"] and found["files"][0]["status"] == "changed" and "--show-contract" in found["rebuild"]
+
+
+def test_lineage_of_a_version_without_a_record_gives_what_is_known(live):
+    full = mlpipe.lineage(live.path)
+    next(live.project.home.rglob("lineage.json")).unlink()
+    found = mlpipe.lineage(live.path, verify=True)
+    assert not found["complete"] and found["verified"] and found["files"][0]["sha256"] == full["files"][0]["sha256"]
+    assert [found[key] for key in ("contract", "python")] == [full[key] for key in ("contract", "python")]
+    assert found["libraries"]["pandas"] == pd.__version__
