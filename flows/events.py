@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from prefect.artifacts import create_markdown_artifact
 from prefect.events import emit_event
 from prefect.logging.handlers import APILogHandler
+from prefect.runtime import flow_run
 from prefect.states import Completed, State
 
-from mlpipe.errors import explain_os_error
+from mlpipe.data.project import load_project
+from mlpipe.errors import MlpipeError, explain_os_error
 from mlpipe.offline import offline
 from mlpipe.progress import heard_by, warn
 from mlpipe.training.idle import Result
@@ -38,6 +42,15 @@ def tell(model: str, name: str, payload: dict[str, Any]) -> None:
     emit_event(f"mlpipe.{name}", resource, payload=payload)
     if name in _WARNINGS:
         warn(_WARNINGS[name].format(**payload))
+
+
+def run_name() -> str:
+    contract = flow_run.parameters["contract"]
+    try:
+        name = load_project(contract).contract.name
+    except (MlpipeError, OSError):  # The flow itself says what is wrong.
+        name = Path(contract).stem
+    return f"{name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def announce(result: Result) -> Result:

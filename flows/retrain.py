@@ -9,13 +9,13 @@ from mlpipe.data.project import Project, load_project
 from mlpipe.monitoring.history import known_failures
 from mlpipe.tracking.state import read_state
 
-from .events import final_state
+from .events import final_state, run_name
 from .train import train_if_needed
 
 QUIET_SECONDS = 5
 
 
-@flow(name="retrain", persist_result=False)
+@flow(name="retrain", flow_run_name=run_name, persist_result=False)
 def retrain(contract: str, scheduler: str | None = None) -> Any:
     """Train if the files or the contract have changed. A file that changed in the last few seconds waits."""
     project, force = load_project(contract), False

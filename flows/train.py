@@ -13,7 +13,7 @@ from mlpipe.tracking.lock import exclusive
 from mlpipe.tracking.state import read_state
 from mlpipe.training.idle import Result, erase_removed, idle_result, unsettled_result
 
-from .events import announce, final_state, reporting
+from .events import announce, final_state, reporting, run_name
 from .graph import Graph
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _SECONDS_FOR_A_SCHEDULER = 10
 
 
-@flow(name="train", persist_result=False)
+@flow(name="train", flow_run_name=run_name, persist_result=False)
 def train(contract: str, force: bool = False, scheduler: str | None = None, accept: bool = False) -> Any:
     """Validate the data, train every algorithm, audit the best by subgroup, and promote it if it clears the gate."""
     return final_state(train_if_needed(load_project(contract), force, scheduler, accept=accept))

@@ -1,8 +1,13 @@
 """Real runs, one for each way that a run can end."""
 
+import re
+from html import unescape
+
 import numpy as np
 import pytest
 from projects import CONTRACT, patients, useless_for_women
+
+from mlpipe.report.run import run_documents
 
 MARKUP = "<img src=x> [a](http://x.invalid) ![b](c) www.x.invalid me@x.invalid *d* `e` | f &amp; {{ 7 * 7 }} \"q'"
 
@@ -41,7 +46,7 @@ def waiting(folder):
 def failing_champion(folder):
     folder.add("first", patients(1000)).run()
     later = useless_for_women(2500, seed=1)
-    return folder.add("second", later.assign(noise=later["noise"] + 3)).run()
+    return folder.add("second", later.assign(noise=later["noise"] + 3)).run(accept=True)
 
 
 def ungrouped(folder):
@@ -71,9 +76,49 @@ def marked_up(folder):
     return folder.add("<img src=x> *a*", frame).add("<img src=y> [a](b)", frame.iloc[:50, 2:]).run()
 
 
-STORIES = (repaired, refused, blocked, waiting, failing_champion, ungrouped, marked_up)
+def _mixed(rows, seed=0):
+    """The old are served worse, men lack `noise` more often, and one person is a group."""
+    frame, random = patients(rows, seed), np.random.default_rng(seed + 5)
+    frame["age"] = random.choice(["18 to 39", "40 to 64", "65 and over"], rows)
+    frame["race"] = random.choice(["white", "black", "asian or pacific islander"], rows, p=[0.6, 0.3, 0.1])
+    frame.loc[0, "race"] = "alone"
+    frame.loc[(frame["age"] == "65 and over") & (frame["ill"] == "yes"), "marker"] -= 1.2
+    frame.loc[random.random(rows) < np.where(frame["sex"] == "male", 0.2, 0.05), "noise"] = np.nan
+    frame.loc[1:12, "marker"] = 99
+    return frame.assign(people=random.uniform(0.2, 3, rows))
+
+
+def mixed(folder):
+    folder.contract(fairness={"groups": ["sex", "race", {"column": "age", "gate": False}], "repair": "none"})
+    return folder.add("first", _mixed(2000)).run()
+
+
+def external(folder):
+    """With weights too, and with a column that is gated on calibration."""
+    (folder.root / "cohort").mkdir()
+    _mixed(900, seed=3).to_parquet(folder.root / "cohort" / "leeds.parquet")
+    fairness = {"groups": ["sex", {"column": "age", "gate_on": "calibration"}], "repair": "none"}
+    folder.contract(test_data="cohort/", weight="people", fairness=fairness | {"max_calibration_error": 0.2})
+    return folder.add("first", _mixed(1200)).run()
+
+
+STORIES = (repaired, refused, blocked, waiting, failing_champion, ungrouped, marked_up, mixed, external)
 
 
 def of(*stories):
     """Gives a test the `story` and `result` fixtures of these stories alone."""
     return pytest.mark.parametrize("story", stories, indirect=True)
+
+
+def words(html):
+    return " ".join(unescape(re.sub(r"<[^>]+>", " ", html)).split())
+
+
+def parts(result):
+    """The text of each section by its id, and as `top` all that comes before them."""
+    top, *rest = re.split(r'<section id="(\w+)">', run_documents(result)["report.html"].partition("<main")[2])
+    return {"top": words(top), **{name: words(html) for name, html in zip(rest[::2], rest[1::2], strict=True)}}
+
+
+def card(result):
+    return run_documents(result)["model_card.md"]

@@ -9,6 +9,7 @@ from mlpipe.tracking.history import new_run_name, record_decision
 from mlpipe.tracking.lock import exclusive
 from mlpipe.tracking.lookup import open_registry
 from mlpipe.tracking.registry import CHAMPION, WAITING, Registry
+from mlpipe.tracking.restating import restate_latest_pages
 from mlpipe.tracking.state import read_state, write_state
 from mlpipe.tracking.store import reaching_mlflow
 
@@ -24,4 +25,5 @@ def move_alias(project: Project, outcome: str, move: Callable[[Registry], str]) 
         record_decision(project.storage, new_run_name(), decision)
         write_state(project.storage, state)
         champion_version(project)  # So that the next idle run finds it noted.
+        restate_latest_pages(registry, state, decision)
     return decision

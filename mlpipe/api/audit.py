@@ -76,6 +76,7 @@ def audit(
     result = _audit(AuditInput(frame, question.columns(policy), reading), question, policy, slices, _several(ignore))
     data = None if isinstance(frame, pd.DataFrame) else without_secrets(os.fspath(frame))
     asked = {key: getattr(question, key) for key in ("label", "prediction", "score")}
+    asked["positive"] = None if positive is None else str(positive)
     result.extras["source"] = {"data": data, **asked, "threshold": None if threshold is None else float(threshold)}
     if report is not None:
         from mlpipe.report.audit import write_audit_report

@@ -20,6 +20,7 @@ from mlpipe.services.launchers import launch_mlflow, launch_runner
 from mlpipe.services.live import claim
 from mlpipe.services.named import check_reachable
 from mlpipe.services.session import Services
+from mlpipe.tracking.views import trainings_page
 
 RUNNER_GRACE_SECONDS = 10
 
@@ -31,6 +32,8 @@ class Serving:
     prefect_api: str
     mlflow: str
     dashboard: str
+    mlflow_pages: dict[str, str]
+    """By model, the address of its trainings."""
     names: list[str]
     logs: Path
     _children: list[Child] = field(repr=False)
@@ -88,6 +91,7 @@ def up(
         services.find_or_start_cluster(scheduler, workers, memory_limit, dashboard_port)
         children = services.children
         mlflow = _find_or_start_mlflow(projects[0], mlflow_port, services, stack)
+        pages = {project.contract.name: trainings_page(project, mlflow) for project in projects}
         prefect_url, address = services.prefect_url(), services.scheduler_address()
         children["runner"] = launch_runner(home, [project.path for project in projects], prefect_url, address)
         stack.callback(children["runner"].stop, RUNNER_GRACE_SECONDS)
@@ -98,7 +102,8 @@ def up(
         publish({"prefect": prefect_api, "scheduler": address})
         stack.callback(publish, {})
         names = [project.contract.name for project in projects]
-        serving = Serving(prefect_api, mlflow, dashboard, names, home / "logs", [*children.values()], stack.pop_all())
+        addresses = (prefect_api, mlflow, dashboard, pages)
+        serving = Serving(*addresses, names, home / "logs", [*children.values()], stack.pop_all())
     atexit.register(serving.stop)
     return serving
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlpipe.auditing import curves
-from mlpipe.auditing.checks import INCONCLUSIVE, VERDICTS, Judged
+from mlpipe.auditing import clinical, curves
+from mlpipe.auditing.checks import FAIL, INCONCLUSIVE, VERDICTS, Judged
 from mlpipe.auditing.families import Family, groupings
 from mlpipe.auditing.intervals import Interval, divide, ratio
 from mlpipe.auditing.measures import Estimate, estimate, measures_of
@@ -24,16 +24,23 @@ def describe(tally: Tally, judged: Sequence[Judged], training: pd.DataFrame | No
     shares = {} if training is None else _training_shares(training, list(tally.levels))
     groups = []
     for each in judged:
-        needs = needs_by_group(tally, each)
+        needs, favoured = needs_by_group(tally, each), _fail_only_by_leading(each)
         reference = None if each.reference is None else group_name(each.family.where(each.reference))
         for index, group in enumerate(_groups(tally, each.family, each)):
             group |= {"verdict": VERDICTS[each.verdicts[index]], "gated": each.gated, "needs": needs[index]}
             group |= {"reference": index == each.reference, "compared_with": reference or "everyone else"}
+            group["favoured"] = bool(favoured[index])
             if training is not None:
                 unseen = dict.fromkeys(shares[(), ()], 0)
                 group |= shares.get((each.family.columns, each.family.labels[index]), unseen)
             groups.append(group)
     return {"overall": _groups(tally, tally.families[()], None)[0] | shares.get(((), ()), {}), "groups": groups}
+
+
+def _fail_only_by_leading(judged: Judged) -> np.ndarray:
+    """By group, whether it fails only because the rows that it is compared with are worse off."""
+    behind = [(check.verdicts == FAIL) & ~check.comparison.favoured for check in judged.checks]
+    return (judged.verdicts == FAIL) & ~np.any(behind, axis=(0, 2))
 
 
 def needs_by_group(tally: Tally, judged: Judged) -> list[list[dict[str, Any]]]:
@@ -142,6 +149,10 @@ def _score_figures(tally: Tally, family: Family, estimates: dict[str, Estimate])
             worths = divide(observed.effective, observed.cases).ravel()
             bins = (curves.calibration(*each, worth) for each, worth in zip(scores, worths, strict=True))
             figures["calibration_curve"] = [_calibration_points(*each) for each in bins]
+            fits = [clinical.slope_and_intercept(*each, worth) for each, worth in zip(scores, worths, strict=True)]
+            figures["calibration_slope"], figures["calibration_intercept"] = map(list, zip(*fits, strict=True))
+            if not family.columns:
+                figures["decision_curve"] = [clinical.decision_curve(*scores[0])]
     return figures
 
 

@@ -71,7 +71,8 @@ class Audit:
                     where = judged.family.where(group)
                     waiver = self.waiver_for(where)
                     entry = {"where": where, "name": group_name(where), "needs": needs[group], "waiver": waiver}
-                    found.append(entry | {"rows_to_collect": self._rows_for(needs[group])})
+                    rows = int(self.tally.sizes(judged.family)[group])
+                    found.append(entry | {"n": rows, "rows_to_collect": self._rows_for(needs[group])})
         return found
 
     @cached_property
@@ -179,6 +180,7 @@ class Audit:
         failure = {
             "where": where,
             "name": group_name(where),
+            "n": int(self.tally.sizes(judged.family)[group]),
             "measure": compared.name,
             "class": self.tally.classes[k],
             "shortfall": shortfall if math.isfinite(shortfall) else None,

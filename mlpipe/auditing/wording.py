@@ -8,6 +8,13 @@ from mlpipe.errors import listed
 
 Entry = Mapping[str, Any]
 
+FEWEST_TO_SHOW = 5
+"""The outcomes of a smaller group would be those of known people, so pages and sentences leave them out."""
+
+_CLASS_WORDS = {
+    "sensitivity": "finds {worse:.0%} of that class's rows",
+    "specificity": "keeps {worse:.0%} of the other rows out of that class",
+}
 _RATE_WORDS = {
     "sensitivity": "finds {worse:.0%} of the real positives",
     "specificity": "clears {worse:.0%} of the real negatives",
@@ -34,7 +41,8 @@ def verdict_sentence(audit: Any) -> str:
     standing = [failure for failure in failures if failure["waiver"] is None]
     if standing:
         return f"Fail: {_worst(standing)}"
-    return f"Fail, but waived: {_worst(failures)}" + (f" Unproven: {names}.{demand}" if audit.unproven else "")
+    rest = f" Also, {_not_ruled_out(audit)}. Unproven: {names}.{demand}" if audit.unproven else ""
+    return f"Fail, but waived: {_worst(failures)}{rest}"
 
 
 def _shown(audit: Any) -> str:
@@ -65,15 +73,17 @@ def _not_ruled_out(audit: Any) -> str:
     who += "" if gap["class"] is None else f", on class {gap['class']}"
     measure, most, limit = gap["measure"].replace("_", " ").replace("auc", "AUC"), gap["at_most"], gap["limit"]
     if most is None:
-        worst = f"a gap of any size in {measure} for {who}"
+        worst = f"a gap of any size for {gap['name']}"
     elif gap["is_ratio"]:
         worst = f"a {measure} of {most:.2f} for {who} (limit {limit:g})"
     elif measure == "bias":
         worst = f"a gap in mean error of {most:.2f} standard deviations for {who} (limit {limit:g})"
     else:
         worst = f"a gap in {measure} of {100 * most:.1f} points for {who} (limit {100 * limit:g})"
-    more = f"about {rows:,} more rows like these" if rows else "cases of every class in every group"
-    return f"the data cannot rule out {worst}, and a verdict needs {more}"
+    more = [f"about {rows:,} more rows like these"] if rows else []
+    if not all(group["rows_to_collect"] for group in audit.unproven):
+        more.append(f"{'rows' if audit.tally.kind == 'errors' else 'cases of every class'} in every group")
+    return f"the data cannot rule out {worst}, and a verdict needs {', with '.join(more)}"
 
 
 def _worst(failures: Sequence[Entry]) -> str:
@@ -81,7 +91,13 @@ def _worst(failures: Sequence[Entry]) -> str:
     return f"{failures[0]['text']}." + (f" Also failing: {listed(rest, 3)}." if rest else "")
 
 
+def is_too_small(group: Entry) -> bool:
+    return bool(group["where"]) and group.get("n", FEWEST_TO_SHOW) < FEWEST_TO_SHOW
+
+
 def failure_text(failure: Entry) -> str:
+    if is_too_small(failure):
+        return f"{failure['name']} is beyond the limit, and has too few rows for its figures to be shown"
     sides = [(failure["name"], failure["value"]), (failure["compared_with"], failure["others"])]
     (behind, worse), (ahead, better) = reversed(sides) if failure["favoured"] else sides
     if failure["favoured"] and behind == "everyone else":
@@ -99,14 +115,29 @@ def failure_text(failure: Entry) -> str:
         finding = f"has an AUC of {worse:.2f}, against {better:.2f} for {ahead} (limit {limit:g})"
     elif measure == "bias":
         size = "" if shortfall is None else f"a gap of {shortfall:.2f} standard deviations of the target; "
-        finding = f"is off by {worse:+,.4g} on average, against {better:+,.4g} for {ahead} ({size}limit {limit:g})"
+        here, there = ("+" * (error > 0) + amount(error) for error in (worse, better))
+        finding = f"is off by {here} on average, against {there} for {ahead} ({size}limit {limit:g})"
     else:
-        does = _RATE_WORDS.get(measure, "reaches {worse:.0%}").format(worse=worse)
+        words = _RATE_WORDS if failure["class"] is None else _CLASS_WORDS
+        does = words.get(measure, "reaches {worse:.0%}").format(worse=worse)
         gap = f"{measure} {100 * shortfall:.1f} points lower; limit {100 * limit:g}"
         finding = f"{does}, against {better:.0%} for {ahead} ({gap})"
     of_class = "" if failure["class"] is None else f"on class {failure['class']}, "
     again = "" if failure["significant"] else ", which failed before and is not yet back within the limit"
     return f"{of_class}for {behind} the model {finding}{again}"
+
+
+def unproven_text(group: Entry) -> str:
+    """
+    >>> unproven_text({"where": {"sex": "f"}, "name": "sex = f", "n": 80, "rows_to_collect": 1200})
+    'sex = f: needs about 1,200 more rows in all, mixed as these are'
+    """
+    if is_too_small(group):
+        return f"{group['name']}: has fewer than {FEWEST_TO_SHOW} rows"
+    if rows := group.get("rows_to_collect"):
+        return f"{group['name']}: needs about {rows:,} more rows in all, mixed as these are"
+    absent = [need for need in group["needs"] if need.get("growth") is None]
+    return f"{group['name']}: needs {needs_text(absent)}" + " among the audited rows" * bool(absent)
 
 
 def needs_text(needs: Sequence[Entry]) -> str:
@@ -122,3 +153,14 @@ def needs_text(needs: Sequence[Entry]) -> str:
         for need in needs
     ]
     return f"about {' and '.join(parts)}" if parts else "more rows, in the group and outside it"
+
+
+def amount(value: float | None, digits: int = 3) -> str:
+    """A number of any size, briefly.
+
+    >>> [amount(value) for value in (0.012345, -12.345, 123456.7, None)]
+    ['0.0123', '-12.3', '123,457', '?']
+    """
+    if value is None:
+        return "?"
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e9 else f"{value:.{digits}g}"

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from mlpipe.cli.tables import STYLES, plain, print_audit
 from mlpipe.errors import Blocked
+from mlpipe.report import split, story
 
 Entry = dict[str, Any]
 
@@ -61,8 +62,10 @@ def _print_result(console: Console, result: Entry, contract: str) -> None:
         )
         learned = next(line for line in result["candidates"] if line["chosen"])["explanation"] or {}
         print_lines(console, f"What {result['chosen']} learned", learned.get("summary", []))
-        console.print(f"\n{result['chosen']}, on the test rows", style="bold")
+        console.print(f"\n{result['chosen']}, on the {split.audited(result)}", style="bold")
         print_audit(console, result["audit"])
+        if note := story.weights_note(result):
+            console.print(plain(note, "dim"))
     if "quality" in result:
         print_quality(console, result["quality"])
     print_rejected(console, result["rejected_files"])
@@ -95,7 +98,8 @@ def _leaderboard(result: Entry) -> Table:
 
 
 def _next_steps(result: Entry, contract: str) -> dict[str, str]:
-    steps = {"Report": result["report"]} if result["report"] else {}
+    earlier = "" if "mlflow" in result else "    (of the last training)"
+    steps = {"Report": f"{result['report']}{earlier}"} if result["report"] else {}
     if result.get("question"):
         return steps | {"Next": f"mend the data, or: mlpipe run {contract} --accept"}
     if result["waiting_version"]:

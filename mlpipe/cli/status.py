@@ -61,4 +61,5 @@ def _headline(found: dict[str, Any]) -> str:
     unproven = f"; unproven: {tags['unproven_groups']}" if "unproven_groups" in tags else ""
     failing = f" IT NOW FAILS: {tags['failing']}." if "failing" in tags else ""
     about = f"{champion['algorithm']}; verdict {tags.get('verdict')}{unproven}"
-    return f"{found['name']}: the champion is version {champion['version']} ({about}).{failing}"
+    audit = f" {tags['audit']}" if unproven and "audit" in tags else ""
+    return f"{found['name']}: the champion is version {champion['version']} ({about}).{failing}{audit}"

@@ -8,11 +8,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from mlpipe.auditing.wording import needs_text
+from mlpipe.auditing.wording import is_too_small, unproven_text
 from mlpipe.report import averages, layout
 from mlpipe.report.layout import Entry, Section
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", "waived": "yellow", "not_audited": "yellow"}
+STYLES["favoured"] = "red"
 
 _MOST_GROUPS = 25
 _MOST_INTERSECTIONS = 5
@@ -37,7 +38,7 @@ def print_audit(console: Console, audit: Entry) -> None:
     if view := averages.view_of(audit):
         console.print(_averages_table(view))
     failures = [each["text"] + (f"; waived: {each['waiver']}" if each["waiver"] else "") for each in audit["failures"]]
-    unproven = [f"{each['name']}: needs {needs_text(each['needs'])}" for each in audit["unproven"]]
+    unproven = [*map(unproven_text, audit["unproven"]), *filter(None, [layout.open_intersections(audit)])]
     slices = [
         f"{each['rule']} ({each['n']:,} rows): {layout.slice_text(each, audit['kind'])}"
         for each in audit["weak_slices"]
@@ -45,6 +46,7 @@ def print_audit(console: Console, audit: Entry) -> None:
     _print_list(console, "Failures", [layout.capital(text) for text in failures], _MOST_LINES)
     _print_list(console, "Unproven", unproven, _MOST_LINES)
     _print_list(console, "Weak slices (these inform, and do not block)", slices, _MOST_LINES)
+    _print_list(console, "Probabilities that are off on average", layout.miscalibrated(audit), _MOST_LINES)
     _print_list(console, "Notes", audit["notes"], len(audit["notes"]))
     console.print()
     console.print(plain(audit["sentence"], STYLES[audit["verdict"]]))
@@ -54,6 +56,8 @@ def _group_table(audit: Entry) -> Table:
     measures = layout.HEADLINES[audit["kind"]]
     caption = "Each figure has its 95% interval."
     caption += " Rates are those of each group's weakest class." if audit["kind"] == "classes" else ""
+    if any(layout.status(group) == "favoured" for group in audit["groups"]):
+        caption += " Favoured: the other rows fall short of that group, which is a failure."
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 0))
     table.caption, table.caption_justify = caption, "left"
     table.add_column("Group", overflow="fold", max_width=40)
@@ -81,7 +85,7 @@ def _add_section(table: Table, section: Section, kind: str) -> None:
     groups = [group for group in section.groups if len(section.columns) == 1 or group["verdict"] == "fail"]
     if not groups:
         return
-    table.add_row(plain(section.title + ("" if groups[0]["gated"] else " (reported only)"), "bold"))
+    table.add_row(plain(section.title + f" ({section.note})" * bool(section.note), "bold"))
     for group in groups:
         table.add_row(*_cells(group, kind, indent=1))
     if hidden := section.hidden + len(section.groups) - len(groups):
@@ -91,6 +95,7 @@ def _add_section(table: Table, section: Section, kind: str) -> None:
 def _cells(group: Entry, kind: str, indent: int = 0) -> list[RenderableType]:
     name = layout.short_name(group) + (f" (class {group['class']})" if "class" in group else "")
     figures = [_figure(group[measure], kind) for measure in layout.HEADLINES[kind]]
+    figures = [Text("too few", "dim")] * len(figures) if is_too_small(group) else figures
     status = layout.status(group)
     return [
         Padding.indent(plain(name), indent),

@@ -31,7 +31,9 @@ def caption(view: Entry, shown: Table) -> str:
     return f"{intervals} {'The JSON has the rest.' * is_cut}".strip()
 
 
-def _figure(entry: Entry, is_share: bool, measures: int) -> str:
+def _figure(entry: Entry | None, is_share: bool, measures: int) -> str:
+    if entry is None:
+        return "too few"
     return layout.with_interval(entry, is_share) if measures <= _MOST_WITH_INTERVALS else layout.percent(entry["value"])
 
 

@@ -1,16 +1,23 @@
 """How the terminal and the HTML report arrange and spell the JSON of an audit or a run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
+
+from mlpipe.auditing.wording import amount as amount
+from mlpipe.auditing.wording import is_too_small
 
 Entry = Mapping[str, Any]
 
 _WORST_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2, "not_audited": 2}
-_RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
-HEADLINES = {"binary": _RATES, "classes": _RATES, "errors": {"bias": "Mean error", "mae": "MAE", "rmse": "RMSE"}}
+RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision"}
+HEADLINES = {"binary": RATES, "classes": RATES, "errors": {"bias": "Mean error", "mae": "MAE", "rmse": "RMSE"}}
 """By kind of audit, the measures that its main table shows."""
+_RISKS = {"calibration": "Predicted minus real", "auc": "AUC"}
+_SHARES = {*RATES, "accuracy", "balanced_accuracy"}
+"""The metrics that are written as percentages."""
+_ALWAYS_SHOWN = {"where", "name", "n", "verdict", "gated", "reference", "favoured", "waiver"}
 _SPOKEN = {"roc_auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "f1": "F1", "brier": "Brier score"}
 _SPOKEN |= {"svm": "SVM", "knn": "k-NN", "naive_bayes": "naive Bayes", "kmeans": "k-means"}
 _SPOKEN |= {"apriori": "Apriori", "gaussian_mixture": "Gaussian mixture", "planted_auc": "AUC on planted anomalies"}
@@ -26,11 +33,38 @@ class Section(NamedTuple):
     def title(self) -> str:
         return " and ".join(self.columns)
 
+    @property
+    def is_on_risks(self) -> bool:
+        return any(map(is_on_risks, self.groups))
+
+    @property
+    def note(self) -> str:
+        notes = ["reported only"] * (not self.groups[0]["gated"]) + ["judged on calibration and AUC"] * self.is_on_risks
+        return ", ".join(notes)
+
+    def measures(self, kind: str) -> dict[str, str]:
+        """Those to plot: the ones that its verdicts rest on."""
+        return _RISKS if self.is_on_risks else HEADLINES[kind]
+
+
+def is_on_risks(group: Entry) -> bool:
+    return "calibration_gap" in group
+
+
+def without_small_groups(groups: Sequence[Entry]) -> list[Any]:
+    """A group that is too small keeps its name, size and verdict, and loses its figures."""
+
+    def blank(group: Entry) -> Entry:
+        keys = {**group.get("classes", [{}])[0], **group}
+        return {key: keys[key] if key in _ALWAYS_SHOWN else None for key in keys if key not in ("class", "classes")}
+
+    return [blank(group) if is_too_small(group) else group for group in groups]
+
 
 def sections(audit: Entry, most: int, most_intersections: int) -> list[Section]:
     """The groups by column or pair of columns. With several classes, each carries its weakest class's figures."""
     found = []
-    for columns, members in groupby(audit["groups"], lambda group: list(group["where"])):
+    for columns, members in groupby(without_small_groups(audit["groups"]), lambda group: list(group["where"])):
         groups, room = list(members), most if len(columns) == 1 else most_intersections
         ranked = sorted(range(len(groups)), key=lambda i: (_WORST_FIRST[groups[i]["verdict"]], -groups[i]["n"]))
         shown = [with_weakest_class(groups[i]) for i in sorted(ranked[:room])]
@@ -57,24 +91,33 @@ def short_name(group: Entry) -> str:
 def status(group: Entry) -> str:
     if group.get("reference") and group["verdict"] == "pass":
         return "reference"
-    return "waived" if group.get("waiver") and group["verdict"] == "fail" else group.get("verdict", "")
+    if group.get("verdict") != "fail":
+        return group.get("verdict", "")
+    return "waived" if group.get("waiver") else "favoured" if group.get("favoured") else "fail"
+
+
+def miscalibrated(audit: Entry) -> list[str]:
+    """Groups whose probabilities are off by more than the limit and than chance, where no gate looks at that."""
+    groups = [audit["overall"], *without_small_groups(audit["groups"])] if audit.get("kind") == "binary" else []
+    return [
+        f"{group['name']} ({abs(100 * error['value']):.1f} points too {'high' if error['value'] > 0 else 'low'})"
+        for group in groups
+        if (error := group.get("calibration")) and error["low"] is not None and not is_on_risks(group)
+        if error["low"] * error["high"] > 0 and abs(error["value"]) > audit["limits"].get("max_calibration_error", 0.05)
+    ]
+
+
+def open_intersections(audit: Entry) -> str:
+    """They can fail a model and need no proof, so a pass says nothing of these."""
+    gated = [group for group in audit.get("groups", ()) if len(group["where"]) > 1 and group["gated"]]
+    count = sum(group["verdict"] == "inconclusive" for group in gated)
+    return f"Inconclusive intersections: {count:,} of {len(gated):,}. A pass does not need them proven." * bool(count)
 
 
 def fails_on(group: Entry, measure: str) -> bool:
     """Whether a failing group is beyond the limit on this measure, in either direction."""
     gap = group.get(f"{measure}_gap")
     return group["verdict"] == "fail" and gap is not None and abs(gap["value"]) > gap["limit"]
-
-
-def amount(value: float | None, digits: int = 3) -> str:
-    """A number of any size, briefly.
-
-    >>> [amount(value) for value in (0.012345, -12.345, 123456.7, None)]
-    ['0.0123', '-12.3', '123,457', '?']
-    """
-    if value is None:
-        return "?"
-    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
 
 def percent(value: float | None, digits: int = 0) -> str:
@@ -111,9 +154,21 @@ def with_interval(entry: Entry | None, is_rate: bool = False) -> str:
     if not entry or entry["value"] is None:
         return "none"
     numbers = [entry[key] for key in ("value", "low", "high")]
-    like = max(abs(number or 0) for number in numbers)
-    value, low, high = (percent(number, 1) if is_rate else figure(number, like) for number in numbers)
+    value, low, high = (percent(number, 1) if is_rate else figure(number, reach(entry)) for number in numbers)
     return value if entry["low"] is None else f"{value} ({low} to {high})"
+
+
+def reach(entry: Entry) -> float:
+    """An estimate and its interval get the decimals of the largest of them."""
+    return max(abs(entry[key] or 0) for key in ("value", "low", "high"))
+
+
+def metric_value(name: str, value: float | None) -> str:
+    return percent(value, 1) if name in _SHARES else figure(value)
+
+
+def metric_text(name: str, entry: Entry | None) -> str:
+    return with_interval(entry, name in _SHARES)
 
 
 def figure(value: float | None, like: float | None = None) -> str:
@@ -131,7 +186,7 @@ def figure(value: float | None, like: float | None = None) -> str:
 
 def before_and_after(before: Entry, after: Entry, most: int) -> list[tuple[Entry, Entry]]:
     """Each column's own groups in two audits of the same rows; of several classes, the one that was weakest."""
-    later = {tuple(group["where"].items()): group for group in after["groups"]}
+    later = {tuple(group["where"].items()): group for group in without_small_groups(after["groups"])}
     pairs = []
     for group in (group for section in sections(before, most, 0) for group in section.groups):
         twin = later[tuple(group["where"].items())]

@@ -1,17 +1,27 @@
 """How the candidates' figures are spelled."""
 
 from mlpipe.report.blocks import Table
-from mlpipe.report.layout import Entry, amount, capital, spoken, with_interval
+from mlpipe.report.layout import Entry, amount, capital, metric_text, spoken
+from mlpipe.report.split import shares_rows
 
 
 def brief(result: Entry) -> Table:
     def row(line: Entry) -> list[str]:
         name = spoken(line["algorithm"]) + (" (chosen)" if line["chosen"] else "")
-        figure = with_interval(line.get("intervals", {}).get(result["metric"]))
+        figure = metric_text(result["metric"], line.get("intervals", {}).get(result["metric"]))
         return [name, figure, f"{line['rows_used']:,}", spoken(line["verdict"])]
 
     head = ("Algorithm", capital(spoken(result["metric"])), "Rows used", "Gate")
     return Table(head, [row(line) for line in result["candidates"]])
+
+
+def why_not_the_best(result: Entry) -> str:
+    if result["chosen"] == result["best"] or result.get("repair"):
+        return ""
+    best = next(line for line in result["candidates"] if line["algorithm"] == result["best"])
+    also = "the subgroup gate" + " and simplicity" * (result["contract"].get("prefer") == "simple")
+    why = "it fails the subgroup gate on these rows" if best["verdict"] == "fail" else f"the choice also weighs {also}"
+    return f"The best by {spoken(result['metric'])}, {spoken(result['best'])}, was passed over: {why}."
 
 
 def rows_note(result: Entry, line: Entry) -> str:
@@ -42,7 +52,8 @@ def rows_notes(result: Entry, lines: list[Entry]) -> list[str]:
 
 def _rows_offered(result: Entry) -> int:
     split = result["split"]
-    return int(split["rows"]["training"] + (split["rows"]["validation"] if split["folds"] > 1 else 0))
+    is_apart = split["folds"] > 1 and not shares_rows(result)
+    return int(split["rows"]["training"] + split["rows"]["validation"] * is_apart)
 
 
 def size(count: int) -> str:

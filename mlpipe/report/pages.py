@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mlpipe import __version__
-from mlpipe.auditing.wording import needs_text
+from mlpipe.auditing.wording import FEWEST_TO_SHOW, is_too_small, unproven_text
 from mlpipe.errors import listed
 from mlpipe.report import averages, layout, plots
 
@@ -32,7 +32,13 @@ def _environment() -> Environment:
     )
     environment.globals.update(averages=averages, layout=layout, plots=plots, version=__version__)
     environment.filters.update(
-        amount=layout.amount, percent=layout.percent, capital=layout.capital, needs=needs_text, thousands="{:,}".format
+        amount=layout.amount,
+        percent=layout.percent,
+        capital=layout.capital,
+        unproven=unproven_text,
+        thousands="{:,}".format,
     )
-    environment.filters.update(spoken=layout.spoken, figure=layout.figure, listed=listed)
+    environment.filters.update(spoken=layout.spoken, figure=layout.figure, listed=listed, status=layout.status)
+    environment.globals.update(fewest_to_show=FEWEST_TO_SHOW)
+    environment.tests.update(too_small=is_too_small, on_risks=layout.is_on_risks)
     return environment

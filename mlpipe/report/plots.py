@@ -16,8 +16,20 @@ class Axis:
 
     def at(self, value: float) -> float:
         """How far along the axis, from 0 to 100."""
-        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
-        return round(100 * min(max(share, 0), 1), 2)
+        return min(max(self.beyond(value), 0.0), 100.0)
+
+    def beyond(self, value: float) -> float:
+        """As `at`, but it may run off the axis."""
+        return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
+
+    def cuts(self, value: float | None) -> bool:
+        return value is not None and self.beyond(value) != self.at(value)
+
+    @property
+    def middle(self) -> float | None:
+        """The one inner tick that there is room to label: zero, or else the most central."""
+        inner = [tick for tick in self.ticks if 33 <= self.at(tick) <= 67]
+        return min(inner, key=lambda tick: (tick != 0, abs(self.at(tick) - 50)), default=None)
 
 
 def axis(values: Iterable[float]) -> Axis:
@@ -40,7 +52,7 @@ def interval_axes(groups: Sequence[Entry], measures: Iterable[str], are_rates: b
     """One axis per measure for all plots, so that a gap looks equally large in each."""
     axes = {}
     for name in measures:
-        entries = [(group[name], group["n"]) for group in groups if group[name]]
+        entries = [(group[name], group["n"]) for group in groups if group.get(name)]
         # One tiny group's interval must not squeeze all other amounts into a dot, so it may run off the axis.
         ends = [entry[end] for entry, rows in entries for end in ("low", "high") if are_rates or rows >= 10]
         axes[name] = axis(value for value in [*ends, *(entry["value"] for entry, _ in entries)] if value is not None)
@@ -56,6 +68,13 @@ def largest(groups: Sequence[Entry], curve: str) -> list[tuple[Entry, str]]:
 def calibration_axis(groups: Sequence[tuple[Entry, str]]) -> Axis:
     points = [point for group, _ in groups for point in group["calibration_curve"]]
     return axis([0, *(point[key] for point in points for key in ("predicted", "value"))])
+
+
+def decision_axes(curve: Sequence[Entry]) -> tuple[Axis, Axis]:
+    """Thresholds up to where the model's benefit has run out, and benefits from a little below zero."""
+    most = max(point["model"] for point in curve)
+    useful = [point["threshold"] for point in curve if point["model"] > most / 50]
+    return axis([0, max(useful, default=0.1)]), axis([-abs(most) / 10, max(most, curve[0]["treat_all"], 1e-3)])
 
 
 def span_of(entries: Sequence[Entry]) -> Axis:

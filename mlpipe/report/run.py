@@ -1,6 +1,6 @@
 """The documents of one run, all made from its JSON."""
 
-from mlpipe.report import leaderboard, markdown, story, tree
+from mlpipe.report import cohort, leaderboard, markdown, split, story, tree
 from mlpipe.report.blocks import Block, Bullets, Heading, Text, capped
 from mlpipe.report.card import model_card
 from mlpipe.report.layout import Entry
@@ -16,6 +16,8 @@ def run_documents(result: Entry) -> dict[str, str]:
         chosen=story.chosen(result),
         card=card,
         story=story,
+        split=split,
+        cohort=cohort,
         leaderboard=leaderboard,
         tree=tree,
     )
@@ -23,6 +25,11 @@ def run_documents(result: Entry) -> dict[str, str]:
         "report.html": page,
         "model_card.md": markdown.document([Heading(f"Model card: {result['name']}", 1), *card]),
     }
+
+
+def report_title(result: Entry) -> str:
+    """A run that wrote no report points to an earlier one."""
+    return "Report" if "mlflow" in result else "Earlier report"
 
 
 def summary(result: Entry) -> str:
@@ -33,7 +40,7 @@ def summary(result: Entry) -> str:
         result["audit"].get("sentence"),
         rows and f"Rows: {rows['read']:,} read, {rows['accepted']:,} accepted, {rows['quarantined']:,} quarantined.",
         *capped([f"{file['name']} is rejected: {file['reason']}" for file in result["rejected_files"]], 5),
-        result["report"] and f"Report: {result['report']}",
+        result["report"] and f"{report_title(result)}: {result['report']}",
     ]
     blocks: list[Block] = [Heading(f"{result['name']}: {story.headline(result).title}", 1)]
     blocks += [Text(text, is_loud=True) for text in (*story.alarms(result), *story.cautions(result))]

@@ -1,9 +1,11 @@
 """How a run ended, in words that need no statistics."""
 
+import hashlib
 from typing import NamedTuple
 
 from mlpipe.errors import listed
-from mlpipe.report.layout import Entry, amount, percent, spoken
+from mlpipe.report import split
+from mlpipe.report.layout import Entry, capital, figure, miscalibrated, percent, spoken
 
 _PROMOTED = {
     "pass": ("pass", "and passes the subgroup audit"),
@@ -20,15 +22,25 @@ class Headline(NamedTuple):
 
 
 def headline(result: Entry) -> Headline:
-    outcome, version = result["outcome"], result.get("registered_version")
+    outcome, version, since = result["outcome"], result.get("registered_version"), result.get("since")
     if outcome == "blocked":
         return Headline("fail", f"Blocked: the new {'model' if result['candidates'] else 'data'} cannot be used")
-    if outcome == "promoted":
+    if since and since["champion"]["version"] != version:
+        if outcome == "promoted" or not (version and since["waiting_version"]):
+            return Headline("reference", f"Version {since['champion']['version']} is in use, by a later decision")
+    elif since or outcome == "promoted":
         tone, standing = _PROMOTED[result["audit"].get("verdict", "not_audited")]
-        return Headline(tone, f"Version {result['champion']['version']} is promoted, {standing}")
+        if tone == "pass" and _failing_ungated(result):
+            tone, standing = "inconclusive", "but some groups that are only reported fail"
+        return Headline(tone, f"Version {version} is promoted, {standing}")
     if version:
         return Headline("inconclusive", f"Version {version} waits for approval")
     return Headline("reference", "The model in use stays" if outcome == "kept" else "Nothing was trained")
+
+
+def _failing_ungated(result: Entry) -> list[str]:
+    failing = [group for group in result["audit"].get("groups", ()) if group["verdict"] == "fail"]
+    return [group["name"] + " (favoured)" * bool(group.get("favoured")) for group in failing if not group["gated"]]
 
 
 def chosen(result: Entry) -> Entry | None:
@@ -38,14 +50,17 @@ def chosen(result: Entry) -> Entry | None:
 
 def reason(result: Entry) -> str:
     """Without its warning about the champion, which is shown on its own."""
-    return str(result["reason"].partition(" WARNING: version ")[0] if alarms(result) else result["reason"])
+    return str(result["reason"].partition(" WARNING: version ")[0] if result["candidates"] else result["reason"])
 
 
 def in_use(result: Entry) -> str:
-    champion, waiting = result["champion"], result["waiting_version"]
-    now = f"In use: version {champion['version']} ({spoken(champion['algorithm'])})." if champion else None
+    """A page outlives its run, so it says when."""
+    since = result.get("since")
+    champion, waiting = ((since or result)[key] for key in ("champion", "waiting_version"))
+    used = champion and f"version {champion['version']} ({spoken(champion['algorithm'])})"
+    when = f"After this run: {since['reason']} In use then" if since else "In use after this run"
     approval = f" To approve version {waiting}, run: mlpipe promote CONTRACT {waiting}" if waiting else ""
-    return (now or "No model is in use.") + approval
+    return f"{when}: {used or 'no model'}.{approval}"
 
 
 def performance(result: Entry) -> str | None:
@@ -56,15 +71,17 @@ def performance(result: Entry) -> str | None:
     elif kind == "classes":
         does = f"names the right class for {percent(overall['share_correct'])}"
     elif kind == "errors" and overall["mae"]:
-        does = f"is off by {amount(overall['mae']['value'])} on average"
+        does = f"is off by {figure(overall['mae']['value'])} on average"
     else:
         return None
-    return f"On {overall['n']:,} rows that it had never seen, the new model {does}."
+    if split.is_pooled(result):
+        return f"On {overall['n']:,} rows, each answered by a fit that had not seen it, the new model {does}."
+    return f"On {overall['n']:,} {split.audited(result)} that it had never seen, the new model {does}."
 
 
 def alarms(result: Entry) -> list[str]:
     """What is wrong with the model that is still in use."""
-    previous, champion = result.get("previous_champion"), result["champion"]
+    previous, champion = result.get("previous_champion"), result.get("since", result)["champion"]
     if not (previous and champion and champion["version"] == previous["version"]):
         return []
     faults = [previous["misfit"]] if previous["misfit"] else previous["faults"]
@@ -75,21 +92,19 @@ def cautions(result: Entry) -> list[str]:
     """What else a reader should not miss."""
     faults = result["previous_champion"]["faults"] if alarms(result) else []
     found = [text for text in result.get("warnings", ()) if not any(fault in text for fault in faults)]
-    groups = result["audit"].get("groups", ())
-    if ungated := [group["name"] for group in groups if group["verdict"] == "fail" and not group["gated"]]:
+    if ungated := _failing_ungated(result):
         found.append(f"These groups fail, but are only reported, so they do not block: {listed(ungated)}.")
+    if off := miscalibrated(result["audit"]):
+        found.append(f"The probabilities are off on average for: {listed(off)}.")
     if files := result["rejected_files"]:
         found.append(f"Rejected, so not used: {listed(file['name'] for file in files)}.")
     return found
 
 
 def obstacles(result: Entry) -> tuple[str, list[Entry]]:
-    """The failures behind a block, and the rows that showed them: test rows may be too few to show them again."""
-    if result.get("advice"):  # Given only when it is the gate that blocks.
-        for rows, source in (("test", result["audit"]), ("validation", chosen(result) or {})):
-            if failures := [failure for failure in source["failures"] if failure["waiver"] is None]:
-                return rows, failures
-    return "test", []
+    """The failures that caused a block, and the rows that showed them."""
+    cause = result.get("blocked_by") or {"rows": "test", "failures": []}
+    return "validation rows" if cause["rows"] == "validation" else split.audited(result), cause["failures"]
 
 
 def repair_text(result: Entry) -> str:
@@ -98,12 +113,14 @@ def repair_text(result: Entry) -> str:
         "plug_in": "Its answers are adjusted from the features alone, so scoring needs no group column",
         "group_thresholds": "Each group has a threshold of its own, so scoring needs the group columns",
     }[repair["method"]]
+    aim = "to narrow the gaps between groups" + ", so that they can be proven" * bool(repair.get("to_prove"))
     allowed = result["contract"]["fairness"]["max_repair_cost"]
     on_test, on_validation, limit = (_cost(result, cost) for cost in (repair["test_cost"], repair["cost"], allowed))
     return (
-        f"The model ({spoken(repair['of'])}) was repaired to narrow the gaps between groups. {how}. "
-        f"The repair costs {on_test} of {spoken(repair['cost_metric'])} on the test rows. Against the best candidate "
-        f"on the validation rows it costs {on_validation}, where the contract allows {limit}."
+        f"The model ({spoken(repair['of'])}) was repaired {aim}. {how}. "
+        f"The repair costs {on_test} of {spoken(repair['cost_metric'])} on the {split.audited(result)}. "
+        f"Against the best candidate on the validation rows it costs {on_validation}, "
+        f"where the contract allows {limit}."
     )
 
 
@@ -112,18 +129,24 @@ def _cost(result: Entry, cost: float | None) -> str:
     return percent(cost, 1) if is_share or cost is None else f"{100 * cost:.1f} points"
 
 
-def split_text(result: Entry) -> str:
-    split, contract = result["split"], result["contract"]
-    if split["by"] == "time":
-        starts = [f"{side} rows from {start}" for side in ("validation", "test") if (start := split[f"{side}_from"])]
-        how = "; ".join([f"Rows are split by {contract['time']}", *starts]) + "."
-    elif split["by"] == "id":
-        how = f"Rows are split at random by {contract['id']}, so all rows of one id are on one side."
-    else:
-        how = "Rows are split at random."
-    return how + (" The test rows come from files of their own." if split["separate_test_set"] else "")
+def repairs_tried(result: Entry) -> str:
+    """For a blocked run, whose page would otherwise show only the unrepaired model."""
+    tried = [line for line in result["candidates"] if line.get("repair_of") and not line["chosen"]]
+    found = "; ".join(f"{spoken(line['repair_of'])} ({line['verdict']})" for line in tried)
+    return f"Repairs that were tried, with their verdict on the validation rows: {found}." * bool(tried)
 
 
-def chosen_on(result: Entry) -> str:
-    folds, rows = result["split"]["folds"], result["split"]["rows_chosen_on"]
-    return f"{rows:,} validation rows" + (f" (each held out once, in {folds} folds)" if folds > 1 else "")
+def metric_title(result: Entry, name: str) -> str:
+    """With weights, a metric is not the audit's figure of that name, which counts each row once."""
+    return capital("weighted " * bool(result["contract"]["weight"]) + spoken(name))
+
+
+def weights_note(result: Entry) -> str:
+    name = result["contract"]["weight"]
+    return f"Figures called weighted use {name}. The audit, and all figures by group, count each row once." * bool(name)
+
+
+def data_version(quality: Entry) -> str:
+    """Of the files alone: the SHA-256 of their own, sorted, one a line. A Delta table has none, and gives its key."""
+    lines = sorted(f"{file.get('sha256') or file['content']}\n" for file in quality["files"])
+    return hashlib.sha256("".join(lines).encode()).hexdigest()

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from mlpipe.io.storage import digest
+from mlpipe.report.layout import without_small_groups
 
 MOST_GROUP_METRICS = 300
 _MEASURES = ("sensitivity", "specificity", "precision", "bias", "mae", "flag_rate", "hit_rate", "policy_value", "gain")
@@ -14,6 +15,7 @@ _SIGNS = {"<": "lt", ">": "gt", "=": "eq", "+": "plus"}
 
 def group_metrics(groups: list[dict[str, Any]], prefix: str = "") -> dict[str, float]:
     """Such as `sensitivity/sex/female`, with the worst group's as `worst_sensitivity`. The group table has the rest."""
+    groups = without_small_groups(groups)
     singles = [group for group in groups if len(group["where"]) == 1]
     cases = [
         ((*next(iter(group["where"].items())), *([part["class"]] if "class" in part else [])), part)

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from mlpipe.data.project import Project
 from mlpipe.errors import InputError, listed
+from mlpipe.report.markdown import plain
 from mlpipe.tracking.packaged import read_model
 from mlpipe.tracking.quiet import quiet_mlflow
 from mlpipe.tracking.store import all_pages
+from mlpipe.tracking.views import links_to_training
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -76,7 +78,9 @@ class Registry:
             intended_use = (self.project.contract.intended_use or "")[:_LONGEST_DESCRIPTION]
             self.client.create_registered_model(self.name, description=intended_use or None)
         location = self.client.get_logged_model(model_id).artifact_location
-        tags = tags | {_HOLDS_ROWS: str(_holds_rows(tags)).lower()}
+        source = self.client.get_run(run)
+        links = links_to_training(source.info.experiment_id, source.data.tags.get("mlflow.parentRunId", run))
+        description = f"{links}\n\n{plain(description)}"
         version = self.client.create_model_version(
             self.name, location, run, tags, description=description[:_LONGEST_DESCRIPTION], model_id=model_id
         )
@@ -101,7 +105,8 @@ class Registry:
             if version is not None:
                 with suppress(MlflowException):  # The user may have deleted the run.
                     run = self.client.get_run(str(self.client.get_model_version(self.name, str(version)).run_id))
-                    self.client.set_tag(run.info.run_id, CHAMPION, f"{mark}, version {version}")
+                    for marked in filter(None, (run.info.run_id, run.data.tags.get("mlflow.parentRunId"))):
+                        self.client.set_tag(marked, CHAMPION, f"{mark}, version {version}")
                     for model in run.outputs.model_outputs if run.outputs else ():
                         self.client.set_logged_model_tags(model.model_id, {CHAMPION: f"{mark}, version {version}"})
 

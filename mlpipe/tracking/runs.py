@@ -4,7 +4,7 @@ import json
 import math
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +15,14 @@ from mlpipe import __version__
 from mlpipe.auditing.result import group_rows
 from mlpipe.data.project import Project
 from mlpipe.io.files import without_secrets
+from mlpipe.report.layout import without_small_groups
+from mlpipe.report.story import chosen, data_version
 from mlpipe.tracking.history import start_of
 from mlpipe.tracking.names import group_metrics
 from mlpipe.tracking.packaged import log_model
 from mlpipe.tracking.signature import signature_of
 from mlpipe.tracking.store import experiment_id
+from mlpipe.tracking.views import links_to_training, save_view
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -42,9 +45,10 @@ class RunLogger:
     """The ids of the chosen candidate's run and model."""
 
     def log_data(self, quality: dict[str, Any], suite: dict[str, Any], snapshot: str) -> None:
+        version = data_version(quality)
         documents = {
             "contract.yaml": without_secrets(self.project.text),
-            "data/snapshot.json": {"snapshot": snapshot, "files": quality["files"]},
+            "data/snapshot.json": {"snapshot": snapshot, "data_version": version, "files": quality["files"]},
             "validation/suite.json": suite,
             "validation/result.json": {key: value for key, value in quality.items() if key != "files"},
         }
@@ -52,7 +56,7 @@ class RunLogger:
         rows = {f"rows_{name}": count for name, count in quality["rows"].items()}
         contract = self.project.contract
         params = {"task": contract.task, **contract.roles, "positive": contract.positive, "seed": contract.seed}
-        self._log(self.parent, rows, params | {"snapshot": snapshot})
+        self._log(self.parent, rows, params | {"snapshot": snapshot, "data_version": version})
 
     def log_candidate(self, line: dict[str, Any], saved: bytes | None) -> tuple[str, str | None]:
         """Returns the ids of its run and its model. With nothing `saved`, the run has its figures and no model."""
@@ -63,11 +67,12 @@ class RunLogger:
             "algorithm": name,
             "verdict": line["verdict"],
         }
-        tags |= {"chosen": str(line["chosen"]).lower()} | ({"error": line["error"]} if "error" in line else {})
-        training = f"#/experiments/{self.experiment}/runs/{self.parent}"
+        tags |= {"chosen": str(line["chosen"]).lower()} | (
+            {"error": line["error"][:_LONGEST_TAG]} if "error" in line else {}
+        )
         tags["mlflow.note.content"] = (
             "Metrics are from the validation rows, unless their names start with `test_`. "
-            f"[The training's run]({training}/artifacts) has the report, the list of data files and the test table."
+            + links_to_training(self.experiment, self.parent)
         )
         end = int(time.time() * 1000)
         start = end - round(1000 * line.get("fit_seconds", 0))
@@ -75,7 +80,7 @@ class RunLogger:
         if "error" in line:
             self.client.set_terminated(run, "FAILED")
             return run, None
-        model = None if saved is None else self._log_model(run, name, saved)
+        model = None if saved is None else self._log_model(run, line, saved)
         sizes = {key: line[key] for key in ("rows_used", "fit_seconds", "model_bytes", "score_seconds_per_million")}
         losses = {f"loss_with_{damage}": loss for damage, loss in line["robustness"].items()}
         threshold = {"threshold": line["decision"].get("threshold")}
@@ -102,13 +107,15 @@ class RunLogger:
             self._log_groups(self.parent, "test_groups.json", result["audit"]["groups"])
             if self._chosen:
                 self._log(self._chosen[0], metrics, {}, model=self._chosen[1])
+            save_view(self.client, self.experiment, self.parent, result["headline_metrics"], metrics)
         self._log(self.parent, metrics, {}, tags)
         self._log_files(self.parent, documents)
 
-    def _log_model(self, run: str, algorithm: str, saved: bytes) -> str:
+    def _log_model(self, run: str, line: dict[str, Any], saved: bytes) -> str:
         # Every candidate of a run takes and gives the same columns.
         self._signature = self._signature or signature_of(self.project, saved)
-        tags = {RUN_TAG: self.run_name, "algorithm": algorithm}
+        algorithm = line["algorithm"]
+        tags = {RUN_TAG: self.run_name, "algorithm": algorithm} | _what_it_holds(line)
         logged = self.client.create_logged_model(self.experiment, f"{algorithm} {self.run_name}", run, tags)
         log_model(self.client, self.project, logged, saved, self._signature)
         return logged.model_id
@@ -136,8 +143,8 @@ class RunLogger:
         )
 
     def _log_groups(self, run: str, name: str, groups: list[dict[str, Any]]) -> None:
-        first = ("group", "class", "verdict")
-        self._log_table(run, name, [{key: row[key] for key in first if key in row} | row for row in group_rows(groups)])
+        first, rows = ("group", "class", "verdict"), group_rows(without_small_groups(groups))
+        self._log_table(run, name, [{key: row[key] for key in first if key in row} | row for row in rows])
 
     def _log_table(self, run: str, name: str, rows: list[dict[str, Any]]) -> None:
         if rows:
@@ -170,11 +177,21 @@ def run_logger(client: "MlflowClient", project: Project, run_name: str) -> Itera
         client.set_terminated(parent, status)
 
 
+def version_tags(result: dict[str, Any]) -> dict[str, str]:
+    about = {"run": result["run"], "data_version": data_version(result["quality"])}
+    return verdict_tags(result) | about | _what_it_holds(chosen(result) or {})
+
+
+def _what_it_holds(line: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(bool(line.get(key))).lower() for key in ("holds_rows", "holds_code")}
+
+
 def verdict_tags(result: dict[str, Any]) -> dict[str, str]:
     audit = result["audit"]
     tags = {
         "algorithm": result["chosen"],
         "verdict": audit["verdict"],
+        "audit": audit["sentence"],
         "unproven_groups": "; ".join(group["name"] for group in audit["unproven"]),
         "waived_groups": "; ".join(
             dict.fromkeys(failure["name"] for failure in audit["failures"] if failure["waiver"])

@@ -1,11 +1,16 @@
 """What a training run found, as the JSON that the terminal, the report and the model card are all made from."""
 
+from itertools import islice, product
 from typing import Any
+
+import pandas as pd
 
 from mlpipe import __version__
 from mlpipe.auditing.gate import judge
+from mlpipe.auditing.repair import GroupThresholds
 from mlpipe.contract.model import Contract
 from mlpipe.data.dataset import Dataset
+from mlpipe.data.groups import group_name
 from mlpipe.data.quality import quality
 from mlpipe.data.validation import Validated
 from mlpipe.errors import listed
@@ -16,9 +21,12 @@ from mlpipe.training.candidates import cost_of
 from mlpipe.training.decision import Decision
 from mlpipe.training.evaluation import CHALLENGER, UNREPAIRED, as_audited
 from mlpipe.training.plan import FoldPlan, describe_split
+from mlpipe.training.promotion import Reason
 from mlpipe.training.reasons import by_nature_text, columns_that_differ_by_nature
 from mlpipe.training.selection import Selection
 from mlpipe.training.shortlist import Shortlist
+
+_MOST_THRESHOLDS = 1000
 
 
 def about_data(validated: Validated) -> dict[str, Any]:
@@ -47,6 +55,7 @@ def about_training(plan: FoldPlan, dataset: Dataset, shortlist: Shortlist, decis
         "previous_champion": _about_champion(decision),
         "drift": _drift(decision),
         "warnings": _warnings(decision),
+        "blocked_by": _blocked_by(selection, decision),
         "advice": _advice(task, selection, decision),
     }
 
@@ -63,7 +72,7 @@ def _internal(task: Task, shortlist: Shortlist) -> dict[str, Any] | None:
 def _about_contract(contract: Contract) -> dict[str, Any]:
     unused = [name for name in contract.columns if name not in {*contract.features, *contract.roles.values()}]
     shown = {"name", "intended_use", "task", "target", "positive", "id", "time", "weight", "seed", "floors"}
-    return contract.model_dump(mode="json", include=shown | {"operating_point", "fairness"}) | {
+    return contract.model_dump(mode="json", include=shown | {"operating_point", "fairness", "prefer"}) | {
         "data": without_secrets(contract.data),
         "features": {name: column.type for name, column in contract.features.items()},
         "not_features": unused,
@@ -84,9 +93,34 @@ def _about_repair(task: Task, selection: Selection, decision: Decision) -> dict[
         "cost_metric": task.fallback_metric,
         "cost": cost_of(task, selection.best.assessment, chosen.assessment),
         "test_cost": cost_of(task, before, after),
+        "thresholds": _group_thresholds(selection, decision),
         "metrics_before": before.metrics,
         "audit_before": judge(before.tally, task.contract.fairness).to_dict(),
     }
+
+
+def _group_thresholds(selection: Selection, decision: Decision) -> list[dict[str, Any]]:
+    """For each combination of the groups that move the threshold."""
+    rule: Any = getattr(selection.chosen.assessment.decision_rule, "rule", None)
+    if not isinstance(rule, GroupThresholds):
+        return []
+    tally: Any = decision.evaluation.assessments[CHALLENGER].tally
+    columns = list(dict.fromkeys(column for where in rule.groups for column in where))
+    labels = ([label for (label,) in tally.families[column,].labels] for column in columns)
+    cases = [dict(zip(columns, each, strict=True)) for each in islice(product(*labels), _MOST_THRESHOLDS)]
+    found = zip(cases, rule.thresholds(pd.DataFrame(cases, dtype=object)).tolist(), strict=True)
+    return [{"where": where, "name": group_name(where), "threshold": threshold} for where, threshold in found]
+
+
+def _blocked_by(selection: Selection, decision: Decision) -> dict[str, Any] | None:
+    """The failures that caused a block. Those on other rows may be of other groups."""
+    if selection.refusal:
+        rows, failures = "validation", selection.refusal.failures
+    elif decision.reason == Reason.FAILS_TEST_ROWS:
+        rows, failures = "test", decision.audit.failures
+    else:
+        return None
+    return {"rows": rows, "failures": [failure for failure in failures if failure["waiver"] is None]}
 
 
 def _about_champion(decision: Decision) -> dict[str, Any] | None:
@@ -102,6 +136,7 @@ def _about_champion(decision: Decision) -> dict[str, Any] | None:
         "misfit": champion.misfit,
         "faults": [fault.text for fault in champion.faults],
         "metrics": compared and compared.champion.metrics,
+        "share_of_test_rows": compared and compared.share_of_test_rows,
         "challenger_advantage": advantage,
         "new_rows": champion.since_training.count if champion.since_training else 0,
         "audit": audit

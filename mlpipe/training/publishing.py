@@ -12,8 +12,9 @@ from mlpipe.progress import say, warn
 from mlpipe.report.run import run_documents, summary
 from mlpipe.tracking.lineage import log_lineage
 from mlpipe.tracking.retention import remove_unlisted_row_models
-from mlpipe.tracking.runs import RunLogger, run_logger, verdict_tags
+from mlpipe.tracking.runs import RunLogger, run_logger, version_tags
 from mlpipe.tracking.store import reaching_mlflow
+from mlpipe.training.cohort import describe_cohorts
 from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
 from mlpipe.training.diagnostics import Diagnostics
@@ -46,6 +47,8 @@ def publish(
     validated, task, selection, scored = dataset.validated, folds.task, shortlist.selection, decision.evaluation.scored
     margins, validation = shortlist.margins(selection.chosen), folds.holdout if folds.plan.test else None
     slices = submit(run.client, "find weak slices", weak_slices, task, validation, margins, scored, priority=3)
+    internal = validation if task.contract.test_data else None
+    cohort = submit(run.client, "describe cohort", describe_cohorts, task, scored, internal, priority=3)
     record = record_of(run.project.storage, run.name)
     noted = record.note_rows(run.client, dataset.everything)
     with reaching_mlflow(run.project), run_logger(run.registry.client, run.project, run.name) as logger:
@@ -62,6 +65,7 @@ def publish(
             logger.log_candidate(line, None)
         findings = about_data(validated) | about_training(folds.plan, dataset, shortlist, decision)
         findings["audit"]["weak_slices"] = slices.result()
+        findings["cohort"] = cohort.result()
         findings["notes"] = [*findings["notes"], *folds.plan.notes]
         findings["candidates"] = [
             *(lines[line.known["algorithm"]] for line in diagnostics.lines),
@@ -95,7 +99,7 @@ def _register(
 ) -> Result:
     """Returns what changes in the result once the new version has its alias."""
     registry = run.registry
-    version = registry.register(mlflow_run, str(model_id), verdict_tags(result) | {"run": run.name}, result["reason"])
+    version = registry.register(mlflow_run, str(model_id), version_tags(result), result["reason"])
     say(f"Registered version {version}; checking that it loads")
     saved, scored = registry.read(version), decision.evaluation.scored
     if not submit(run.client, "reload model", scores_the_same, saved, model, scored, priority=9).result():

@@ -5,6 +5,7 @@ import shlex
 from mlpipe.auditing.gate import differs_by_nature
 from mlpipe.data.project import Project
 from mlpipe.errors import listed
+from mlpipe.report.layout import capital, figure, metric_value, spoken
 from mlpipe.tasks.base import Task
 from mlpipe.training.data_checks import LostRows, UnlikeFile
 from mlpipe.training.decision import Decision
@@ -36,19 +37,22 @@ def why_held(project: Project, lost: LostRows | None, unlike: list[UnlikeFile]) 
 
 
 def why_decided(project: Project, task: Task, selection: Selection, decision: Decision) -> str:
-    name, metric, champion = selection.chosen.name, task.metric_name, decision.champion
-    figure = f"{metric} {decision.evaluation.assessments[CHALLENGER].value(metric):.4g} on the test rows"
+    name, champion = capital(spoken(selection.chosen.name)), decision.champion
+    name += "," * bool(selection.chosen.repair_of)
+    metric = "weighted " * bool(task.contract.weight) + spoken(task.metric_name)
+    value = decision.evaluation.assessments[CHALLENGER].metrics[task.metric_name]["value"]
+    score = f"{metric} {metric_value(task.metric_name, value)} on the audited rows"
     standing = _STANDING.get(decision.audit.verdict)
-    sound, evidence = f"{name} has {figure} and {standing}", decision.evidence
+    sound, evidence = f"{name} has {score} and {standing}", decision.evidence
     if not standing:
-        sound = f"{decision.audit.sentence} {name} has {figure}"
+        sound = f"{decision.audit.sentence} {name} has {score}"
     version = f"version {champion.version}" if champion else ""
     lead = evidence.champion and evidence.champion.lead
-    by = f"{lead.value:+.4f} in {metric}" if lead else ""
+    by = f"{'+' * (lead.value >= 0)}{figure(lead.value)} in {metric}" if lead else ""
     fault = champion and (champion.misfit or next((fault.text for fault in champion.faults), None))
-    unpaired = f"It cannot be compared with {version}, which may have learned from the test rows"
+    unpaired = f"It cannot be compared with {version}, which may have learned from the audited rows"
     sentences = {
-        Reason.NO_CANDIDATE: selection.refusal and _why_refused(task, selection.best.name, selection.refusal),
+        Reason.NO_CANDIDATE: selection.refusal and _why_refused(task, spoken(selection.best.name), selection.refusal),
         Reason.FAILS_TEST_ROWS: _fails_test_rows(name, evidence.faults_on_test_rows, decision.audit.sentence),
         Reason.FAILS_NEW_ROWS: _fails_new_rows(name, evidence.faults_on_new_rows),
         Reason.UNCONFIRMED_DATA: f"Nearly all rows were replaced by rows that differ sharply. {_how_to_go_on(project)}",
@@ -60,7 +64,7 @@ def why_decided(project: Project, task: Task, selection: Selection, decision: De
         Reason.CLEARLY_BETTER: f"{sound}. It is clearly better than {version}: {by} on the same rows.",
         Reason.PROVEN: f"{sound}. It is about as good as {version} ({by}), which is unproven.",
         Reason.MORE_DATA: f"{sound}. It is no worse than {version} ({by}), and has learned from much more data.",
-        Reason.NOT_BETTER: f"The champion stays: {name} has {figure}, and is not clearly better than {version} ({by}).",
+        Reason.NOT_BETTER: f"The champion stays. {name} has {score}, and is not clearly better than {version} ({by}).",
     }
     warning = f" WARNING: {version} is still the champion, although {fault}."
     nature = "".join(
@@ -105,8 +109,8 @@ def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
     found = "; ".join(texts[:2]) + (f" (and {len(texts) - 2} more)" if len(texts) > 2 else "")
     if refusal.cheapest_way is not None:
         rest = (
-            f"The cheapest way to clear the gate costs {refusal.cheapest_way:.3f} of {task.fallback_metric}, and "
-            f"fairness.max_repair_cost allows {task.contract.fairness.max_repair_cost:g}"
+            f"The cheapest way to clear the gate costs {refusal.cheapest_way:.3f} of {spoken(task.fallback_metric)}, "
+            f"and fairness.max_repair_cost allows {task.contract.fairness.max_repair_cost:g}"
         )
     elif may_repair(task):
         rest = "No repair clears the gate"
@@ -121,7 +125,7 @@ def _how_to_go_on(project: Project) -> str:
 
 def _fails_test_rows(name: str, faults: list[Fault], verdict: str) -> str:
     if others := [fault.text for fault in faults if fault.kind != "gate"]:
-        return f"{name} was chosen, but on the test rows {' and '.join(others)}."
+        return f"{name} was chosen, but on the audited rows {' and '.join(others)}."
     return f"{name} was chosen, but does not clear the gate. {verdict}"
 
 

@@ -84,8 +84,9 @@ class Run:
         with_rows = [{key: rows for key, rows in by_file.items() if rows} for by_file in (trained["files"], files)]
         if with_rows[0] == with_rows[1] and trained.get("labels", {}) == validated.labels_by_file():
             if rejected := self.newly_rejected(validated):
-                names = listed(file["name"] for file in rejected)
-                return "blocked", f"Nothing new can be used. Rejected: {names}, as {rejected[0]['reason']}"
+                each = " ".join(f"Rejected: {file['name']}, as {file['reason']}" for file in rejected[:3])
+                rest = f" Also rejected: {listed(file['name'] for file in rejected[3:])}." if rejected[3:] else ""
+                return "blocked", f"Nothing new can be used. {each}{rest}"
             return "unchanged", "The accepted rows are those of the last training."
         new, needed = sum(files.values()) - sum(trained["files"].values()), self.project.contract.retrain.min_new_rows
         # With late labels an earlier file gains rows too.

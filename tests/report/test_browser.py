@@ -37,7 +37,7 @@ def _check_mlflow(browser, folder, result):
     experiment, parent = result["mlflow"]["experiment_id"], result["mlflow"]["run_id"]
     children = [run.info.run_id for run in folder.mlflow.search_runs([experiment], "params.algorithm LIKE '%'")]
     with listen(0, "port") as listener:
-        server, url = launch_mlflow(folder.project.home, folder.project.tracking_uri, listener), url_of(listener)
+        server, url = launch_mlflow(folder.project.home, [], folder.project.tracking_uri, listener), url_of(listener)
     try:
         server.ready()
         page = browser.new_page()

@@ -3,32 +3,17 @@
 import json
 import re
 from copy import deepcopy
-from html import unescape
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from report_stories import blocked, failing_champion, of, refused, repaired, ungrouped, waiting
+from report_stories import blocked, card, failing_champion, of, parts, refused, repaired, ungrouped, waiting
 
 import mlpipe
 from mlpipe.report.run import run_documents, summary
 from mlpipe.tracking.state import read_state
 from mlpipe.training.idle import bare_result
-
-
-def words(html):
-    return " ".join(unescape(re.sub(r"<[^>]+>", " ", html)).split())
-
-
-def parts(result):
-    """The text of each section by its id, and as `top` all that comes before them."""
-    top, *rest = re.split(r'<section id="(\w+)">', run_documents(result)["report.html"].partition("<main")[2])
-    return {"top": words(top), **{name: words(html) for name, html in zip(rest[::2], rest[1::2], strict=True)}}
-
-
-def card(result):
-    return run_documents(result)["model_card.md"]
 
 
 def line_of(result, algorithm):
@@ -72,7 +57,10 @@ def test_the_card_answers_a_reviewer_in_both_forms(result):
         "the best specificity at a sensitivity of at least 75%",
         f"{rate['value']:.1%} ({rate['low']:.1%} to {rate['high']:.1%})",
         "holds no training rows",
-        *(f"{group['name']}: needs about" for group in result["audit"]["unproven"]),
+        *(
+            f"{group['name']}: needs about {group['rows_to_collect']:,} more rows"
+            for group in result["audit"]["unproven"]
+        ),
     ]
     for text in (parts(result)["card"], card(result)):
         assert [fact for fact in facts if fact not in text] == []
@@ -126,14 +114,17 @@ def test_a_block_by_validation_shows_the_data_alone(result):
 @of(blocked)
 def test_a_block_by_the_gate_says_who_by_how_much_and_what_to_change(result):
     top = parts(result)["top"]
-    assert "Blocked: the new model cannot be used" in top and "No model is in use" in top
-    assert "On the test rows: F" + result["audit"]["failures"][0]["text"][1:] in top
+    assert "Blocked: the new model cannot be used" in top and "In use after this run: no model" in top
+    assert "On the validation rows: F" + line_of(result, result["chosen"])["failures"][0]["text"][1:] in top
     assert result["advice"] and all(advice in top for advice in result["advice"])
     assert "What you can change" in summary(result) and "was not put to use" in card(result)
 
-    unseen_in_test = result | {"audit": result["audit"] | {"failures": []}}
-    failure = line_of(result, result["chosen"])["failures"][0]
-    assert "On the validation rows: F" + failure["text"][1:] in parts(unseen_in_test)["top"]
+    tried = [line for line in result["candidates"] if line["repair_of"]]
+    assert tried and f"logistic regression ({tried[0]['verdict']})" in top
+
+    failure = result["audit"]["failures"][0]
+    top = parts(result | {"blocked_by": {"rows": "test", "failures": [failure]}})["top"]
+    assert "On the held-out rows: F" + failure["text"][1:] in top
 
 
 @of(waiting)
@@ -153,7 +144,7 @@ def test_a_failing_champion_is_loud_until_it_is_replaced(result):
     assert result["warnings"][-1] in page["top"]
     assert re.search(r"noise [\d.]+ large", page["drift"])
     champion, challenger = (own["metrics"]["roc_auc"]["value"] for own in (previous, result["test"]))
-    assert re.search(rf"AUC {champion:.3f} \S+ to \S+ {challenger:.3f}", page["champion"])
+    assert re.search(rf"AUC {champion:.3f} \(\S+ to \S+ {challenger:.3f}", page["champion"])
 
     top = parts(result | {"champion": {"version": 2, "algorithm": "svm"}})["top"]
     assert "in use is failing" not in top and result["warnings"][0] in top
@@ -184,7 +175,7 @@ def test_sections_can_be_absent(result):
     audit = {key: value for key, value in result["audit"].items() if key not in ("overall", "kind")}
     contract = result["contract"] | {"task": "unheard_of", "target": None}
     page = parts(result | {"candidates": lines, "audit": audit, "contract": contract, "learning_curve": None})
-    assert list(page) == ["top", "leaderboard", "data", "card"] and "Robustness" not in page["leaderboard"]
+    assert list(page) == ["top", "leaderboard", "cohort", "data", "card"] and "Robustness" not in page["leaderboard"]
 
 
 @of(repaired)

@@ -26,13 +26,13 @@ def test_in_the_page(result):
     assert not {"img", "script", "link", "iframe"} & set(tags(page))
     assert not re.search(r'href="[^#]', page)
     sections = dict(re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL))
-    for name in ("groups", "learning", "data", "explanations", "card", "figures"):
+    for name in ("groups", "learning", "cohort", "data", "explanations", "card", "figures"):
         assert MARKUP in unescape(sections[name]) and MARKUP not in sections[name]
 
 
 @of(marked_up)
 def test_in_the_card_and_the_summary(result):
-    for text, tables in ((run_documents(result)["model_card.md"], 2), (summary(result), 1)):
+    for text, tables in ((run_documents(result)["model_card.md"], 3), (summary(result), 1)):
         html = VIEWER.render(text)
         assert set(tags(html)) <= {"h1", "h2", "p", "strong", "ul", "li", "table", "thead", "tbody", "tr", "th", "td"}
         assert (tags(html).count("h1"), tags(html).count("table")) == (1, tables)

@@ -33,7 +33,8 @@ class Up:
         while not (line := self.process.stdout.readline()).startswith("Ctrl-C"):
             assert line, "up ended before it was ready"
             lines.append(line.strip())
-        self.prefect, self.mlflow, self.dashboard = (line.split()[-1] for line in lines[:3])
+        self.prefect, self.trainings, self.dashboard = (line.split()[-1] for line in lines[:3])
+        self.mlflow = self.trainings.partition("/#")[0]
         self.train_line = next(line for line in lines if "deployment run" in line)
         self.env = {"PREFECT_API_URL": f"{self.prefect}/api"}
 
@@ -126,6 +127,8 @@ def test_the_three_pages_work_in_a_browser(up, trained):
     pages = {
         f"{up.prefect}/deployments": "tiny",
         f"{up.prefect}/runs/flow-run/{run['id']}": run["name"],
+        up.prefect: "train",
+        up.trainings: "current, version 1",
         f"{up.mlflow}/#/models/tiny": "champion",
         up.dashboard.replace("/status", "/workers"): "tcp://127.0.0.1",
     }
