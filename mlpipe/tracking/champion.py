@@ -12,22 +12,27 @@ from mlpipe.tracking.store import has_store, open_store, reaching_mlflow
 
 
 def champion_version(project: Project) -> int | None:
-    """None also if the embedded store has lost the champion's file.
+    """None also if the embedded store has lost the champion's file."""
+    if not has_store(project):
+        return None
+    return (embedded_champion(project) or _ask_mlflow(project))[0]
+
+
+def embedded_champion(project: Project) -> tuple[int | None, str] | None:
+    """Its version and its file, if the project has a store of its own.
 
     Importing MLflow takes a second, so that store is asked only if it has changed since the last call.
     """
-    if not has_store(project):
+    if not (project.has_own_store and project.registry_uri == project.tracking_uri and project.database.exists()):
         return None
-    if not project.has_own_store or project.registry_uri != project.tracking_uri:
-        return _ask_mlflow(project)[0]
     cache, database = Storage(str(project.local), is_private=True) / "champion.json", _database_stamp(project)
     with suppress(ValueError):
         if (known := cache.read_json()) and known["stamps"] == [database, _stamp(known["file"])]:
-            return known["version"]
+            return known["version"], known["file"]
     version, file = _ask_mlflow(project)
     with suppress(OSError):  # A read-only project asks every time.
         cache.write_json({"version": version, "file": file, "stamps": [database, _stamp(file)]})
-    return version
+    return version, file
 
 
 def _database_stamp(project: Project) -> list[Any]:

@@ -1,9 +1,11 @@
 """Find the model that a user names."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from mlpipe.data.project import Project
 from mlpipe.errors import InputError, nearest
+from mlpipe.tracking.champion import embedded_champion
 from mlpipe.tracking.packaged import read_model
 from mlpipe.tracking.registry import CHAMPION, WAITING, Registry
 from mlpipe.tracking.state import read_state
@@ -25,6 +27,9 @@ def open_registry(project: Project) -> Registry:
 
 def find_model(project: Project, wanted: str) -> FoundModel:
     """By alias, by version, or as a candidate of the latest run."""
+    version, file = (wanted == CHAMPION and embedded_champion(project)) or (None, "")
+    if version and Path(file).is_file():
+        return FoundModel(f"version {version}", Path(file).read_bytes(), version)
     registry = open_registry(project)
     with reaching_mlflow(project):
         if wanted in (CHAMPION, WAITING) or wanted.isdecimal():
