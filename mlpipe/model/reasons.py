@@ -44,10 +44,6 @@ def explanations(
     }
 
 
-def reasons(*arguments: Any) -> pa.Array:
-    return explanations(*arguments)["reasons"]
-
-
 def _moves(
     fitted: Fitted, decision_rule: DecisionRule, columns: list[str], x: Encoded, margins: np.ndarray, outcome: Outcome
 ) -> np.ndarray:

@@ -86,8 +86,12 @@ def _unlike(task: Task, new: RowsByFile, known: RowsByFile, last: Record, copies
     has_past = (batches >= in_question).sum() >= _FEWEST_ROWS_A_FILE
     reference = batches >= in_question if has_past else np.ones(len(batches), bool)
     y = pd.Series(task.target(table) if task.classes else as_floats(table[task.predicted]) if task.predicted else [])
-    if task.classes and y[reference].groupby(batches[reference]).nunique().max() < 2:
-        return {}  # Each class has files of its own.
+    if task.classes:
+        pieces = np.repeat(np.arange(len(samples)), [len(sample) for sample, _ in samples])
+        in_order = pd.DataFrame({"y": y, "piece": pieces, "batch": batches})[reference]
+        in_order = in_order.iloc[np.argsort(table[ROW].to_numpy()[reference], kind="stable")]
+        if in_order.groupby(["piece", "batch"]).y.diff().fillna(0).ne(0).sum() < (1 if has_past else task.classes):
+            return {}  # Each class has files of its own, or one table was sorted by class and then cut into files.
     found: dict[int, dict[str, Any]] = {}
     for name in columns:
         is_target, values = name == task.predicted, one_array(table[name])

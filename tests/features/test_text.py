@@ -13,7 +13,7 @@ from mlpipe.estimators.calibration import fit_calibration
 from mlpipe.features import tokens
 from mlpipe.features.bags import count_tokens
 from mlpipe.features.encoded import stack
-from mlpipe.model.reasons import reasons
+from mlpipe.model.reasons import explanations
 from mlpipe.tasks.decision_rules import ManyClasses, TwoClasses
 
 TYPES = {"note": "text", "age": "number"}
@@ -147,7 +147,7 @@ def explained(name, cues, written):
     asked = pa.table({"note": texts(written), "age": np.zeros(len(written))})
     x = encoder.encode(asked)
     margins = fitted.margins(x)
-    return reasons(fitted, head, list(TYPES), asked, x, margins, head.outcome(margins)).to_pylist()
+    return explanations(fitted, head, list(TYPES), asked, x, margins, head.outcome(margins))["reasons"].to_pylist()
 
 
 def test_naive_bayes_gives_its_15_most_telling_words_with_their_chances():

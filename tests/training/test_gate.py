@@ -6,7 +6,6 @@ import pytest
 from projects import CONTRACT, patients, useless_for_women
 
 import mlpipe
-from mlpipe.data.split import TEST
 from mlpipe.errors import InputError
 
 
@@ -146,9 +145,9 @@ def test_a_search_finds_what_the_defaults_miss(folder):
     assert searched["metrics"]["roc_auc"] > plain["metrics"]["roc_auc"]
 
 
-def test_the_audit_counts_what_predict_gives(folder, sides_of):
-    result = folder.add("a", unequal(6000)).run()
-    rows = sides_of(folder)[1].query(f"side == {TEST}")
+def test_the_audit_counts_what_predict_gives(folder):
+    rows = unequal(7500)[6000:]
+    result = folder.contract(test_data="incoming/b.parquet").add("a", unequal(7500)[:6000]).add("b", rows).run()
     scored = mlpipe.predict(folder.path, rows, model=result["chosen"])
     again = mlpipe.audit(
         scored[["ill", "prediction", "sex"]], label="ill", positive="yes", prediction="prediction", groups=["sex"]
