@@ -116,8 +116,8 @@ def open_intersections(audit: Entry) -> str:
 
 def fails_on(group: Entry, measure: str) -> bool:
     """Whether a failing group is beyond the limit on this measure, in either direction."""
-    gap = group.get(f"{measure}_gap")
-    return group["verdict"] == "fail" and gap is not None and abs(gap["value"]) > gap["limit"]
+    gap = group.get(f"{measure}_gap") or {}
+    return group["verdict"] == "fail" and bool(gap) and gap["limit"] is not None and abs(gap["value"]) > gap["limit"]
 
 
 def percent(value: float | None, digits: int = 0) -> str:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from mlpipe.tracking.internals import delete_artifacts
 from mlpipe.tracking.registry import Registry
-from mlpipe.tracking.runs import RUN_TAG
 from mlpipe.tracking.store import all_pages
+from mlpipe.tracking.views import RUN_TAG
 
 if TYPE_CHECKING:
     from mlflow.entities import LoggedModel

@@ -22,13 +22,12 @@ from mlpipe.tracking.names import group_metrics
 from mlpipe.tracking.packaged import log_model
 from mlpipe.tracking.signature import signature_of
 from mlpipe.tracking.store import experiment_id
-from mlpipe.tracking.views import links_to_training, save_view
+from mlpipe.tracking.views import RUN_TAG, links_to_training, save_view
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.models import ModelSignature
 
-RUN_TAG = "mlpipe.run"
 _LONGEST_TAG = 4000
 _LEADERBOARD = ("algorithm", "chosen", "verdict", "rows_used", "fit_seconds", "model_bytes", "interpretability")
 
@@ -107,7 +106,8 @@ class RunLogger:
             self._log_groups(self.parent, "test_groups.json", result["audit"]["groups"])
             if self._chosen:
                 self._log(self._chosen[0], metrics, {}, model=self._chosen[1])
-            save_view(self.client, self.experiment, self.parent, result["headline_metrics"], metrics)
+            tested = [f"test_{name}" for name in (result["metric"], "worst_sensitivity", "worst_mae")]
+            save_view(self.client, self.experiment, [result["metric"], *(name for name in tested if name in metrics)])
         self._log(self.parent, metrics, {}, tags)
         self._log_files(self.parent, documents)
 

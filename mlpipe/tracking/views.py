@@ -1,7 +1,7 @@
 """Addresses in MLflow's UI, and the saved view of a model's trainings that the first of them opens."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mlpipe.data.project import Project
@@ -10,6 +10,7 @@ from mlpipe.tracking.store import experiment_id, open_store, reaching_mlflow
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+RUN_TAG = "mlpipe.run"
 _VIEW = "mlpipe"
 _VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
 _FILES = {"Report": "report.html", "Data version": "data/snapshot.json", "Test table": "test_groups.json"}
@@ -27,18 +28,12 @@ def trainings_page(project: Project, server: str) -> str:
     )
 
 
-def save_view(
-    client: "MlflowClient",
-    experiment: str,
-    training: str | None = None,
-    headline: Sequence[str] = (),
-    test_metrics: Collection[str] = (),
-) -> None:
-    """The table of runs with this training's candidates unfolded, and with the columns that tell them apart."""
-    worst = [name for name in ("test_worst_sensitivity", "test_worst_mae") if name in test_metrics]
-    metrics = [*headline[:1], *(f"test_{name}" for name in headline[:1]), *worst]
-    columns = [f"tags.`{name}`" for name in ("champion", "verdict")] + [f"metrics.`{name}`" for name in metrics]
-    view = {"selectedColumns": columns, "runsExpanded": {training: True} if training else {}}
+def save_view(client: "MlflowClient", experiment: str, metrics: Sequence[str] = ()) -> None:
+    """The latest training first. In any order but that of time, MLflow lists candidates without folding them away."""
+    columns = [f"tags.`{name}`" for name in ("champion", "verdict", RUN_TAG)] + [
+        f"metrics.`{name}`" for name in metrics
+    ]
+    view = {"selectedColumns": columns, "columnOrder": columns, "orderByKey": f"tags.`{RUN_TAG}`", "orderByAsc": False}
     client.set_experiment_tag(experiment, _VIEW_TAG, json.dumps(view))
 
 

@@ -21,8 +21,7 @@ from mlpipe.training.candidates import cost_of
 from mlpipe.training.decision import Decision
 from mlpipe.training.evaluation import CHALLENGER, UNREPAIRED, as_audited
 from mlpipe.training.plan import FoldPlan, describe_split
-from mlpipe.training.promotion import Reason
-from mlpipe.training.reasons import by_nature_text, columns_that_differ_by_nature
+from mlpipe.training.reasons import blocked_by, by_nature_text, columns_that_differ_by_nature
 from mlpipe.training.selection import Selection
 from mlpipe.training.shortlist import Shortlist
 
@@ -55,7 +54,7 @@ def about_training(plan: FoldPlan, dataset: Dataset, shortlist: Shortlist, decis
         "previous_champion": _about_champion(decision),
         "drift": _drift(decision),
         "warnings": _warnings(decision),
-        "blocked_by": _blocked_by(selection, decision),
+        "blocked_by": blocked_by(plan, selection, decision),
         "advice": _advice(task, selection, decision),
     }
 
@@ -110,17 +109,6 @@ def _group_thresholds(selection: Selection, decision: Decision) -> list[dict[str
     cases = [dict(zip(columns, each, strict=True)) for each in islice(product(*labels), _MOST_THRESHOLDS)]
     found = zip(cases, rule.thresholds(pd.DataFrame(cases, dtype=object)).tolist(), strict=True)
     return [{"where": where, "name": group_name(where), "threshold": threshold} for where, threshold in found]
-
-
-def _blocked_by(selection: Selection, decision: Decision) -> dict[str, Any] | None:
-    """The failures that caused a block. Those on other rows may be of other groups."""
-    if selection.refusal:
-        rows, failures = "validation", selection.refusal.failures
-    elif decision.reason == Reason.FAILS_TEST_ROWS:
-        rows, failures = "test", decision.audit.failures
-    else:
-        return None
-    return {"rows": rows, "failures": [failure for failure in failures if failure["waiver"] is None]}
 
 
 def _about_champion(decision: Decision) -> dict[str, Any] | None:

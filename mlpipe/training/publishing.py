@@ -73,7 +73,7 @@ def publish(
         ]
         findings["learning_curve"] = diagnostics.learning_curve()
         run.registry.withdraw_waiting()  # It was judged on data that is no longer the latest.
-        reason = why_decided(run.project, task, selection, decision)
+        reason = why_decided(run.project, folds.plan, selection, decision)
         result = run.result(validated, decision.outcome, reason) | findings
         if decision.reason in (Reason.UNCONFIRMED_DATA, Reason.UNCONFIRMED_LOSS):
             result["question"] = reason

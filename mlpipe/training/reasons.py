@@ -1,6 +1,7 @@
 """A run's decision in words."""
 
 import shlex
+from typing import Any
 
 from mlpipe.auditing.gate import differs_by_nature
 from mlpipe.data.project import Project
@@ -12,6 +13,7 @@ from mlpipe.training.decision import Decision
 from mlpipe.training.evaluation import CHALLENGER
 from mlpipe.training.faults import Fault
 from mlpipe.training.monotone import may_repair
+from mlpipe.training.plan import FoldPlan
 from mlpipe.training.promotion import Reason
 from mlpipe.training.selection import Refusal, Selection
 
@@ -36,7 +38,20 @@ def why_held(project: Project, lost: LostRows | None, unlike: list[UnlikeFile]) 
     return f"{' '.join(found)} Nothing was trained. {_how_to_go_on(project)}"
 
 
-def why_decided(project: Project, task: Task, selection: Selection, decision: Decision) -> str:
+def blocked_by(plan: FoldPlan, selection: Selection, decision: Decision) -> dict[str, Any] | None:
+    """The failures that caused a block, and their rows. Where the same rows chose and were audited, the audit's."""
+    if not (selection.refusal or decision.reason == Reason.FAILS_TEST_ROWS):
+        return None
+    audited = [failure for failure in decision.audit.failures if failure["waiver"] is None]
+    if not selection.refusal:
+        return {"rows": "test", "failures": audited}
+    refused = [failure for failure in selection.refusal.failures if failure["waiver"] is None]
+    is_same = refused and audited and not plan.test
+    return {"rows": "test", "failures": audited} if is_same else {"rows": "validation", "failures": refused}
+
+
+def why_decided(project: Project, plan: FoldPlan, selection: Selection, decision: Decision) -> str:
+    task, cause = plan.task, blocked_by(plan, selection, decision) or {}
     name, champion = capital(spoken(selection.chosen.name)), decision.champion
     name += "," * bool(selection.chosen.repair_of)
     metric = "weighted " * bool(task.contract.weight) + spoken(task.metric_name)
@@ -52,7 +67,8 @@ def why_decided(project: Project, task: Task, selection: Selection, decision: De
     fault = champion and (champion.misfit or next((fault.text for fault in champion.faults), None))
     unpaired = f"It cannot be compared with {version}, which may have learned from the audited rows"
     sentences = {
-        Reason.NO_CANDIDATE: selection.refusal and _why_refused(task, spoken(selection.best.name), selection.refusal),
+        Reason.NO_CANDIDATE: selection.refusal
+        and _why_refused(task, spoken(selection.best.name), selection.refusal, cause),
         Reason.FAILS_TEST_ROWS: _fails_test_rows(name, evidence.faults_on_test_rows, decision.audit.sentence),
         Reason.FAILS_NEW_ROWS: _fails_new_rows(name, evidence.faults_on_new_rows),
         Reason.UNCONFIRMED_DATA: f"Nearly all rows were replaced by rows that differ sharply. {_how_to_go_on(project)}",
@@ -95,17 +111,17 @@ def columns_that_differ_by_nature(task: Task, selection: Selection, decision: De
 def by_nature_text(column: str) -> str:
     return (
         f"The groups of {column} differ by nature: the outcome is far commoner in some, and one threshold then cannot "
-        f"treat them alike. None fails on calibration or AUC. "
-        f"To gate on those, write `gate_on: calibration` for {column}."
+        f"treat them alike. None fails on calibration. "
+        f"To gate on calibration and AUC instead, write `gate_on: calibration` for {column}."
     )
 
 
-def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
+def _why_refused(task: Task, best: str, refusal: Refusal, cause: dict[str, Any]) -> str:
     if refusal.faults:
         advice = task.remedy + (", or lower `floors`." if task.contract.floors else ".")
         faults = " and ".join(fault.text for fault in refusal.faults)
         return f"No candidate is good enough: the best is {best}, and {faults}. {advice}"
-    texts = [failure["text"] for failure in refusal.failures if failure["waiver"] is None]
+    texts = [failure["text"] for failure in cause["failures"]]
     found = "; ".join(texts[:2]) + (f" (and {len(texts) - 2} more)" if len(texts) > 2 else "")
     if refusal.cheapest_way is not None:
         rest = (
@@ -116,7 +132,8 @@ def _why_refused(task: Task, best: str, refusal: Refusal) -> str:
         rest = "No repair clears the gate"
     else:
         rest = "Repair is switched off" if task.predicted else "No other candidate clears it"
-    return f"On the validation rows the best candidate, {best}, fails the subgroup gate: {found}. {rest}."
+    start = "On the validation rows the" if cause["rows"] == "validation" else "The"
+    return f"{start} best candidate, {best}, fails the subgroup gate: {found}. {rest}."
 
 
 def _how_to_go_on(project: Project) -> str:

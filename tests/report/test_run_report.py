@@ -115,16 +115,17 @@ def test_a_block_by_validation_shows_the_data_alone(result):
 def test_a_block_by_the_gate_says_who_by_how_much_and_what_to_change(result):
     top = parts(result)["top"]
     assert "Blocked: the new model cannot be used" in top and "In use after this run: no model" in top
-    assert "On the validation rows: F" + line_of(result, result["chosen"])["failures"][0]["text"][1:] in top
+    audited = result["audit"]["failures"][0]["text"]
+    assert "On the held-out rows: F" + audited[1:] in top and audited in result["reason"]
     assert result["advice"] and all(advice in top for advice in result["advice"])
     assert "What you can change" in summary(result) and "was not put to use" in card(result)
 
     tried = [line for line in result["candidates"] if line["repair_of"]]
     assert tried and f"logistic regression ({tried[0]['verdict']})" in top
 
-    failure = result["audit"]["failures"][0]
-    top = parts(result | {"blocked_by": {"rows": "test", "failures": [failure]}})["top"]
-    assert "On the held-out rows: F" + failure["text"][1:] in top
+    failure = line_of(result, result["chosen"])["failures"][0]
+    top = parts(result | {"blocked_by": {"rows": "validation", "failures": [failure]}})["top"]
+    assert "On the validation rows: F" + failure["text"][1:] in top
 
 
 @of(waiting)
