@@ -7,6 +7,7 @@ The same run is made with a forest of one tree and with one of many, so the run'
 
 import argparse
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -47,6 +48,7 @@ def measure(frame: pd.DataFrame, trees: int) -> tuple[float, float]:
             for process in [me, *me.children(recursive=True)]:
                 with suppress(psutil.Error):
                     used[process.pid] = sum(process.cpu_times()[:2])
+            used[0] = -time.thread_time()  # Watching is no part of the run.
 
     with TemporaryDirectory() as name:
         folder = Path(name)
