@@ -131,7 +131,7 @@ class IsolationForest(Estimator):
         from sklearn.tree import ExtraTreeRegressor
 
         points, random = _points(rows.x), np.random.default_rng(self.random_state)
-        params = {"n_estimators": 200, "max_samples": 256} | self.params
+        params = {"n_estimators": 400, "max_samples": 256} | self.params
         size = min(params["max_samples"], len(points))
         depth, trees = int(np.ceil(np.log2(max(size, 2)))), []
         for seed in random.integers(2**31, size=params["n_estimators"]):

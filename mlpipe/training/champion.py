@@ -11,7 +11,7 @@ from mlpipe.data.dataset import Dataset
 from mlpipe.data.keys import FINGERPRINT, is_among
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import TEST, TRAINING, UNUSED, VALIDATION
-from mlpipe.errors import DamagedModel
+from mlpipe.errors import DamagedModel, UserCodeError
 from mlpipe.futures import submit
 from mlpipe.io.arrays import as_floats
 from mlpipe.io.storage import Storage
@@ -137,6 +137,8 @@ def audit_champion(
     compared = record and submit(
         client, "score champion", _compare, task, model, record, copies, shortlist.scored, priority=9
     )
+    if any(isinstance(each.exception(), UserCodeError) for each in (*on_new_rows.values(), compared) if each):
+        return ChampionAudit(champion.version, "its estimator raises an error on today's rows")
     measured = ChampionAudit(
         champion.version,
         found,

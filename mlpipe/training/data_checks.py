@@ -33,6 +33,7 @@ _MOST_ROWS, _FEWEST_ROWS_A_FILE = 100_000, 30
 _QUANTILES = [0.005, *np.arange(1, 10) / 10, 0.995]
 _MOST_CATEGORIES = 30
 _CLASS_SHARE_LEFT, _BY_CHANCE = 0.2, 1e-4
+_LITTLE_OVERLAP = 0.2
 _VARIANCE_EXPLAINED = 0.005
 
 
@@ -204,7 +205,11 @@ def _matters(
         if len(before) <= _MOST_STEPS and counts_on and (here == np.rint(here)).all():
             return False
         if index >= _DISJOINT:
-            return True
+            # Without a target, rows of a new kind are what the model is there to find.
+            shares = [
+                np.bincount(bins[rows], minlength=bins.max() + 1) / rows.sum() for rows in (inside, reference & ~inside)
+            ]
+            return bool(len(y)) or np.minimum(*shares).sum() < _LITTLE_OVERLAP
     if not len(y):
         return False
     outcomes = pd.get_dummies(y[reference], dtype=float) if classes else y[reference].to_frame()

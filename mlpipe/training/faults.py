@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri
 
+from mlpipe.contract.custom import is_reference
 from mlpipe.tasks.base import Task, Verdict
 from mlpipe.training.assessment import Assessment
 
@@ -51,7 +52,9 @@ def reference_of(assessment: Assessment) -> Reference:
 
 
 def _watched(task: Task) -> list[str]:
-    return list(dict.fromkeys([task.metric_name, next(iter(task.metrics)), task.fallback_metric]))
+    # A team's own metric may have been edited since the reference was measured.
+    chosen = [] if is_reference(task.contract.metric or "") else [task.metric_name]
+    return list(dict.fromkeys([*chosen, next(iter(task.metrics)), task.fallback_metric]))
 
 
 def _missed_limits(task: Task, assessment: Assessment, alpha: float, by_estimate: Collection[Kind]) -> list[Fault]:

@@ -50,7 +50,8 @@ def test_planted_clusters_are_found_described_and_keep_their_numbers(folder, dra
 
     # The order of sizes is turned over, and a new kind outnumbers them all.
     later, later_kind = customers([10, 900, 1800, 2500], seed=1)
-    assert folder.add("second", later).run()["champion"]["version"] == 2
+    second = folder.add("second", later).run()
+    assert second["champion"]["version"] == 2, second["reason"]
     assert (mlpipe.predict(folder.path, frame)["prediction"] == first).mean() > 0.99
     assert set(mlpipe.predict(folder.path, later[later_kind == 3])["prediction"]) == {3}
 
