@@ -24,21 +24,15 @@ def submit(
     A `queued` task waits on the scheduler, by priority, for the next free worker. Any other goes at once to the worker
     that has its data, and may wait there behind a long fit while another worker idles.
     """
-    # The dashboard groups tasks by the key's first part, and cannot draw groups that depend on each other.
-    depth = 1 + max((_depth(future) for argument in arguments for future in _futures_in(argument)), default=0)
-    key = (f"{name.replace(' ', '_')}-{depth}", uuid.uuid4().hex)
-    passed = [parse_input(argument) if _futures_in(argument) else _Opaque(argument) for argument in arguments]
+    key = f"{name.replace(' ', '_')}-{uuid.uuid4().hex}"
+    passed = [parse_input(argument) if _holds_futures(argument) else _Opaque(argument) for argument in arguments]
     task = Task(key, _call, function, *passed, _data_producer=queued)
     return client.get({key: task}, key, sync=False, priority=priority)
 
 
-def _futures_in(value: Any) -> list[Future]:
+def _holds_futures(value: Any) -> bool:
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, Future)]
-
-
-def _depth(future: Future) -> int:
-    return int(str(future.key[0]).rpartition("-")[2]) if isinstance(future.key, tuple) else 0
+    return any(isinstance(item, Future) for item in items)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -97,7 +97,7 @@ def _threshold(result: Entry) -> Iterator[Block]:
         repair = result.get("repair") or {}
         yield Text(
             f"A row is called {decision['positive']} when its calibrated probability is {decision['threshold']:.4g} or "
-            f"more. {_threshold_origin(result)}{' The repair then moves it for some rows.' * bool(repair)}"
+            f"more. {'The repair then moves this threshold for some rows. ' * bool(repair)}{_threshold_origin(result)}"
         )
         if thresholds := repair.get("thresholds"):
             rows = [(each["name"], f"{each['threshold']:.4g}") for each in thresholds[:_MOST_GROUPS]]
@@ -127,7 +127,7 @@ def _threshold_origin(result: Entry) -> str:
     apart = f"The {split.audited(result)} had no part in it."
     if split.is_pooled(result):
         apart = "For the audit, each fold was given a threshold that was chosen without its rows."
-    return f"It was chosen on {split.chosen_on(result)}, aiming at {aim}. {apart}"
+    return f"The threshold was chosen on {split.chosen_on(result)}, aiming at {aim}. {apart}"
 
 
 def _results(result: Entry) -> Iterator[Block]:

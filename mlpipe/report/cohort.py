@@ -1,5 +1,6 @@
 """The tables that a clinical reviewer asks for: who the rows are, what is missing, and external validation."""
 
+import math
 from collections.abc import Iterator
 
 from mlpipe.report import layout, story
@@ -43,10 +44,12 @@ def _missing(column: Entry, cohort: Entry) -> list[str]:
 
 def _tables(cohort: Entry, corner: str, rows: list[list[str]]) -> Iterator[Block]:
     """A few groups at a time, so that each table fits on paper."""
-    head = [f"{group['name']} (n = {group['n']:,})" for group in cohort["groups"]]
-    for start in range(0, len(head) if rows else 0, _GROUPS_A_TABLE):
-        part = slice(start, start + _GROUPS_A_TABLE)
-        yield Table([corner, *head[part]], [[name, *cells[part]] for name, *cells in rows[:_MOST_COLUMNS]])
+    head = [group["name"] for group in cohort["groups"]]
+    shown = [["Rows", *(f"{group['n']:,}" for group in cohort["groups"])], *rows[:_MOST_COLUMNS]]
+    width = math.ceil(len(head) / math.ceil(len(head) / _GROUPS_A_TABLE))
+    for start in range(0, len(head), width):
+        part = slice(start, start + width)
+        yield Table([corner, *head[part]], [[name, *cells[part]] for name, *cells in shown])
     if len(rows) > _MOST_COLUMNS:
         yield Text(f"And {len(rows) - _MOST_COLUMNS:,} more features; all are in result.json.")
 

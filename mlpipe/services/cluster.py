@@ -82,10 +82,12 @@ async def _run_nannies(options: dict[str, Any]) -> None:
 def _run_scheduler(options: dict[str, Any], parent: Connection) -> None:
     import dask
 
+    from mlpipe.services.dask_groups import mend_groups_tab
     from mlpipe.services.dask_servers import LocalScheduler
 
     async def serve() -> None:
         page = f"{LOOPBACK}:{options['dashboard_port']}"
+        mend_groups_tab()
         async with LocalScheduler(host=LOOPBACK, port=0, protocol="tcp", dashboard=True, dashboard_address=page) as it:
             parent.send({"scheduler": it.address, "dashboard": f"http://{LOOPBACK}:{it.http_server.port}/status"})
             await it.finished()

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 RUN_TAG = "mlpipe.run"
 _VIEW = "mlpipe"
 _VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
+_CHAMPION, _TRAINING = "tags.`champion`", f"tags.`{RUN_TAG}`"
+_NOT_GENAI = "workflowType=machine_learning"
 _FILES = {"Report": "report.html", "Data version": "data/snapshot.json", "Test table": "test_groups.json"}
 
 
@@ -23,21 +25,19 @@ def trainings_page(project: Project, server: str) -> str:
         experiment = experiment_id(client, project)
         if _VIEW_TAG not in client.get_experiment(experiment).tags:
             save_view(client, experiment)
-    return (
-        f"{server.rstrip('/')}/#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={_VIEW}"
-    )
+    return f"{server.rstrip('/')}/#/experiments/{experiment}/runs?{_NOT_GENAI}&viewStateShareKey={_VIEW}"
 
 
 def save_view(client: "MlflowClient", experiment: str, metrics: Sequence[str] = ()) -> None:
     """The latest training first. In any order but that of time, MLflow lists candidates without folding them away."""
-    columns = [f"tags.`{name}`" for name in ("champion", "verdict", RUN_TAG)] + [
-        f"metrics.`{name}`" for name in metrics
-    ]
-    view = {"selectedColumns": columns, "columnOrder": columns, "orderByKey": f"tags.`{RUN_TAG}`", "orderByAsc": False}
+    columns = [_CHAMPION, *(f"metrics.`{name}`" for name in metrics), "tags.`verdict`", _TRAINING]
+    view: dict[str, object]
+    view = {"selectedColumns": columns, "columnOrder": columns, "columnWidths": {_CHAMPION: 150, _TRAINING: 190}}
+    view |= {"orderByKey": _TRAINING, "orderByAsc": False}
     client.set_experiment_tag(experiment, _VIEW_TAG, json.dumps(view))
 
 
 def links_to_training(experiment: str, training: str) -> str:
     """As Markdown."""
     files = f"#/experiments/{experiment}/runs/{training}/artifacts"
-    return " · ".join(f"[{title}]({files}/{name})" for title, name in _FILES.items())
+    return " · ".join(f"[{title}]({files}/{name}?{_NOT_GENAI})" for title, name in _FILES.items())

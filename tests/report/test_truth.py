@@ -109,6 +109,7 @@ def test_the_outcome_of_a_group_of_one_is_not_passed_on(story):
     assert "| race = alone | 1 | too few | too few | too few | inconclusive |" in card(result)
     for name in ("groups", "figures", "curves"):
         assert not re.search(r"alone (\(1\)|1) \d", parts(result)[name]) and "alone" in parts(result)[name]
+    assert "alone" not in parts(result)["learning"] + parts(result)["cohort"]
     assert not [name for name in folder.mlflow.get_run(result["mlflow"]["run_id"]).data.metrics if "alone" in name]
 
 
@@ -117,7 +118,7 @@ def test_the_cohort_its_missing_values_and_its_flow_are_those_of_the_file(story)
     folder, result = story
     rows = pd.read_parquet(folder.data).query("marker < 99")
     men, page = rows[rows.sex == "male"], parts(result)
-    assert f"sex = male (n = {len(men):,})" in page["cohort"]
+    assert f"Rows {len(rows):,} {len(rows) - len(men):,} {len(men):,}" in page["cohort"]
     assert f"{men.marker.mean():.3g} ({men.marker.std():.3g})" in page["cohort"]
     assert f"{men.noise.isna().sum()} ({men.noise.isna().mean():.1%})" in page["cohort"]
     assert "Read 2,000 Less: quarantined 12 Accepted 1,988 Training rows 1,988 Of those, held out" in page["data"]
