@@ -32,13 +32,12 @@ def main(arguments: argparse.Namespace) -> int:
     print("Starting the servers...", file=sys.stderr)
     with contextlib.suppress(KeyboardInterrupt), up(*arguments.contracts, **options) as serving:
         lines = [
-            f"Prefect UI      {serving.prefect}",
+            f"Prefect UI      {serving.prefect}/deployments",
             *(f"MLflow UI       {page}" for page in serving.mlflow_pages.values()),
             f"Dask dashboard  {serving.dashboard}",
             f"Logs            {serving.logs}",
             "",
             *(f"Serving train/{name}, retrain/{name} and score/{name}." for name in serving.names),
-            f"They are listed at {serving.prefect}/deployments",
             "To train now:",
             *(f"  {serving.command(name)}" for name in serving.names),
             "",

@@ -4,6 +4,7 @@ from pathlib import Path
 from browsers import chromium
 from playwright.sync_api import expect
 from report_stories import of, repaired
+from servers import eventually
 
 from mlpipe.services.child import listen, url_of
 from mlpipe.services.launchers import launch_mlflow
@@ -45,11 +46,10 @@ def _check_mlflow(browser, folder, result):
         metric, values = "specificity/sex/female", page.get_by_role("grid").last
         expect(page.get_by_role("link", name="roc_auc")).to_be_attached(timeout=60_000)
         values.hover()
-        # Rows are drawn only as they come into view, and MLflow moves the names one scroll later than the values.
-        page.mouse.wheel(0, 2000)
-        expect(values).not_to_have_js_property("scrollTop", 0)
-        page.mouse.wheel(0, -10)
-        expect(page.get_by_role("link", name=metric)).to_be_visible()
+        # Rows are drawn only as they come into view.
+        link = page.get_by_role("link", name=metric, exact=True)
+        eventually(lambda: link.count() or page.mouse.wheel(0, 60), 60)
+        expect(link).to_be_visible()
         value = folder.mlflow.get_run(children[0]).data.metrics[metric]
         expect(values.get_by_text(f"{value:.3g}", exact=True).first).to_be_visible()
 

@@ -17,7 +17,7 @@ from report_stories import card, external, mixed, of, parts, repaired, ungrouped
 import mlpipe
 from mlpipe.report import layout
 from mlpipe.report.pages import render
-from mlpipe.report.run import run_documents
+from mlpipe.report.run import run_documents, summary
 
 
 def audit_page(audit):
@@ -195,3 +195,12 @@ def test_a_result_of_the_first_release_still_renders():
     result = json.loads(gzip.decompress(Path(__file__).with_name("result-0.1.0.json.gz").read_bytes()))
     for text in run_documents(result).values():
         assert "Version 1 is promoted, but some groups are unproven" in text and "on the test rows" in text
+
+
+def test_each_bad_file_gets_its_own_reason_and_the_report_is_called_an_earlier_one(folder):
+    folder.add("first", patients(300)).run()
+    folder.add("no_marker", patients(100, 1).drop(columns="marker")).add("too_high", patients(100, 2).assign(marker=99))
+    result = folder.run()
+    assert len({file["reason"] for file in result["rejected_files"]}) == 2
+    assert all(f"{file['name']}, as {file['reason']}" in result["reason"] for file in result["rejected_files"])
+    assert "Earlier report: " in summary(result)

@@ -33,7 +33,8 @@ class Up:
         while not (line := self.process.stdout.readline()).startswith("Ctrl-C"):
             assert line, "up ended before it was ready"
             lines.append(line.strip())
-        self.prefect, self.trainings, self.dashboard = (line.split()[-1] for line in lines[:3])
+        self.deployments, self.trainings, self.dashboard = (line.split()[-1] for line in lines[:3])
+        self.prefect = self.deployments.removesuffix("/deployments")
         self.mlflow = self.trainings.partition("/#")[0]
         self.train_line = next(line for line in lines if "deployment run" in line)
         self.env = {"PREFECT_API_URL": f"{self.prefect}/api"}
@@ -125,9 +126,8 @@ def test_text_in_an_event_reaches_the_webhook_as_text(up, webhook):
 def test_the_three_pages_work_in_a_browser(up, trained):
     run = up.runs("train", "COMPLETED")[0]
     pages = {
-        f"{up.prefect}/deployments": "tiny",
+        up.deployments: "tiny",
         f"{up.prefect}/runs/flow-run/{run['id']}": run["name"],
-        up.prefect: "train",
         up.trainings: "current, version 1",
         f"{up.mlflow}/#/models/tiny": "champion",
         up.dashboard.replace("/status", "/workers"): "tcp://127.0.0.1",
