@@ -175,8 +175,8 @@ def summary(trials):
 
 def main(count):
     floor = {"operating_point": {"min_sensitivity": 0.8}}
-    cases = [(world, rows, {}) for world in WORLDS for rows in (500, 4000)]
-    cases += [(world, rows, floor) for world in ("linear", "curved") for rows in (500, 2500)]
+    cases = [(world, rows, floor) for rows in (500, 2500) for world in ("linear", "curved")]
+    cases += [(world, rows, {}) for rows in (500, 4000) for world in WORLDS]
     found = {}
     for number, (world, rows, keys) in enumerate(cases):
         trials = [trial(world, rows, 1000 * number + seed, **keys) for seed in range(count)]

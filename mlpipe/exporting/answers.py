@@ -93,7 +93,7 @@ def _membership(model: Membership, x: Value, any_rows: Value) -> Value:
     ones = any_rows.columns([0]).apply("IsNaN").where(1, 1)
     columns = [ones]
     for rows in [side_by_side([x, ones * label]) for label in (0, 1)] if model.layout.by_label else [x]:
-        by_group = {}
+        by_group: dict[tuple[str, str | None], Value] = {}
         for column, labels in model.layout.labels.items():
             trees = trees_of(model.models[column])
             raw = sum_of_leaves(trees, rows)
