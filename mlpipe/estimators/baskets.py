@@ -1,7 +1,7 @@
 """Baskets of items, and counting in them with one bit for each basket."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -55,6 +55,7 @@ class BasketEncoder:
     basket: str | None
     """The column of ids."""
     width = narrow_width = 1
+    kept: ClassVar[dict[str, list[Any]]] = {}
 
     def encode(self, table: pa.Table, folds: np.ndarray | None = None) -> Baskets:
         return baskets_of(one_array(table[next(iter(self.types))]))

@@ -1,4 +1,4 @@
-"""The two things that MLflow has no public call for. tests/pipeline/test_registry.py fails if either changes."""
+"""The two things that MLflow has no public call for. tests/tracking/test_registry.py fails if either changes."""
 
 import sqlite3
 from collections.abc import Callable
