@@ -26,6 +26,7 @@ from mlpipe.training.assessment import assess
 from mlpipe.training.candidates import candidates_of
 from mlpipe.training.fitting import INSIDE, fit_block, settled_params
 from mlpipe.training.loading import encode, holdout_of, learn_encoder
+from mlpipe.training.plan import MOST_ROWS_TO_FIT_TWICE
 from mlpipe.training.selection import HeldOut, NeedsHints, select
 
 FEATURES = ["a", "b", "c", "d"]
@@ -100,6 +101,8 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
     def learn(learned, params, eval_set):
         encoder = learn_encoder(task, table.filter(learned))
         batch = encode(task, table.filter(learned), encoder, True)
+        if isinstance(eval_set, np.ndarray):
+            eval_set = encode(task, table.filter(eval_set), encoder, False)
         fits = {name: fit_block(task, name, params[name], batch, encoder, eval_set, None, 1, 1.0) for name in params}
         features = batch.x.for_trees()
         return (
@@ -108,7 +111,14 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
             partial(fit_membership, features, truth.groups[learned], batch.y, contract.fairness, 0, layout),
         )
 
-    learned = [learn(folds != fold, {name: {} for name in names}, INSIDE) for fold in range(5)]
+    defaults = {name: {} for name in names}
+    if rows <= MOST_ROWS_TO_FIT_TWICE:
+        tried = [learn(folds != fold, defaults, folds == fold)[1] for fold in range(5)]
+        others = [tried[:fold] + tried[fold + 1 :] for fold in range(5)]
+        settled = [{name: settled_params([fits[name] for fits in some], True) for name in names} for some in others]
+        learned = [learn(folds != fold, settled[fold], None) for fold in range(5)]
+    else:
+        learned = [learn(folds != fold, defaults, INSIDE) for fold in range(5)]
     xs = [encoder.encode(table.filter(folds == fold)) for fold, (encoder, _, _) in enumerate(learned)]
     margins = {
         name: np.vstack([fits[name].fitted.margins(x) for (_, fits, _), x in zip(learned, xs, strict=True)])

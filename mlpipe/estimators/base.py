@@ -71,6 +71,8 @@ class Estimator:
     """Higher for slower ones, which then start first."""
     uses_eval_set: ClassVar[bool] = False
     """To stop early, or to choose among settings."""
+    is_stable: ClassVar[bool] = False
+    """Fits on much the same rows give much the same scores."""
     keeps_monotone: ClassVar[bool] = False
     takes_monotone: ClassVar[bool] = False
     """It is told the directions, in `params`."""

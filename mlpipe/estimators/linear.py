@@ -94,7 +94,7 @@ def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
 
 class LinearRegression(MergingEstimator):
     tasks = ("regression",)
-    keeps_monotone = takes_monotone = takes_loss = True
+    is_stable = keeps_monotone = takes_monotone = takes_loss = True
     priority, explanation = 0.3, "coefficients"
     search_space = {"alpha": [0.1, 1, 10, 100, 1000]}
 

@@ -80,6 +80,7 @@ def _condition(source: Any, code: int) -> str:
 
 class BinnedNaiveBayes(MergingEstimator):
     tasks = ("classification",)
+    is_stable = True
     is_narrow, priority, explanation = True, 0.2, "strongest evidence"
     parameters = {"alpha"}
     search_space = {"alpha": [0.5, 1, 5, 20]}

@@ -42,7 +42,7 @@ class ScoreColumn(Estimator):
     column: ClassVar[str]
     direction: ClassVar[int] = 0
     """1 or -1 if the contract says that the column is monotone."""
-    is_narrow = True
+    is_narrow = is_stable = True
     explanation = "a score"
 
     def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Score, dict[str, Any]]:

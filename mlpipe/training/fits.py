@@ -1,6 +1,6 @@
 """Each algorithm's fits on the folds, and its margins for the rows that they held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import shorten
 from typing import Any
 
@@ -88,6 +88,8 @@ def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Fai
     client, update = folds.client, folds.update
     if update and name in update.fits:
         fits = [folds.each[0].update(name, params, update.new_rows, update.fits[name])]
+    elif folds.plan.fits_twice and folds.task.estimator(name).uses_eval_set:
+        fits = _fit_twice(folds.each, name, params)
     else:
         fits = [fold.fit(name, params) for fold in folds.each]
     final = final_fit(folds.final, name, fits) if folds.plan.refits_all else fits[-1]
@@ -101,6 +103,17 @@ def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Fai
     if error:
         return Failure(name, f"{type(error).__name__}: {shorten(str(error), 300)}")
     return Fits(name, fits, final, margins, assessed.result())
+
+
+def _fit_twice(folds: list[Fold], name: str, params: dict[str, Any]) -> list[Future]:
+    """Trials find how long to train. Each fold is then fitted as the other folds' trials suggest."""
+    trials = [replace(fold, stops_inside=False, stage="tune").fit(name, params) for fold in folds]
+    fits = []
+    for fold, own in zip(folds, trials, strict=True):
+        others = [trial for trial in trials if trial is not own]
+        settled = submit(fold.client, "settle trials", settled_params, others, True, priority=5)
+        fits.append(replace(fold, stops_inside=False, validation=None).fit(name, settled))
+    return fits
 
 
 def final_fit(fold: Fold, name: str, earlier: list[Future]) -> Future:

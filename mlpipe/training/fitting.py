@@ -235,7 +235,7 @@ def fit_block(
     seconds, told = goes_on.seconds + time.perf_counter() - began, sorted({*goes_on.warnings, *_told(caught)})
     return Fit(
         estimator.model_,
-        goes_on.params or estimator.params_,
+        goes_on.params or ({STYLE: params[STYLE]} if STYLE in params else {}) | estimator.params_,
         goes_on.rows + rows_seen,
         seconds,
         goes_on.is_update,

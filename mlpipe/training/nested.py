@@ -19,6 +19,8 @@ from mlpipe.training.selection import HeldOut, NeedsHints, Outlook, Selection, s
 
 GAP_WIDENING, OVERALL_WIDENING = 1.04, 1.2
 """The folds' fits share most of their rows, and the model that ships is yet another fit. Intervals allow for both."""
+_WIDENING_IF_UNSTABLE = 0.75
+"""Further, at 500 rows. A flexible algorithm's fits differ more in how their scores are spread."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ def pool(
 
     def pooled(candidates: dict[int, Candidate], free: Assessment | None) -> Pooled:
         outcome, rule = answers(candidates, True), next(iter(candidates.values())).assessment.decision_rule
-        assessment = widened(assess_outcome(task, rows.truth, outcome, rule, with_curves=True), task)
+        widening = _overall_widening(task, list(candidates.values()), len(folds))
+        assessment = widened(assess_outcome(task, rows.truth, outcome, rule, with_curves=True), task, widening)
         return Pooled(candidates, is_audited, outcome, answers(candidates, False), assessment, free or assessment)
 
     def doubt(found: Pooled) -> tuple[Any, ...]:
@@ -117,17 +120,21 @@ def pool(
     return like if doubt(like) > doubt(free) or (is_mixed and doubt(like) == doubt(free)) else free
 
 
-def widened(assessment: Assessment, task: Task) -> Assessment:
+def _overall_widening(task: Task, candidates: list[Candidate], rows: int) -> float:
+    members = [member for candidate in candidates for member in candidate.members.items()]
+    unstable = sum(weight for name, weight in members if not task.estimator(name).is_stable) / len(candidates)
+    return OVERALL_WIDENING + unstable * _WIDENING_IF_UNSTABLE * min(1, 500 / rows) ** 0.5
+
+
+def widened(assessment: Assessment, task: Task, widening: float) -> Assessment:
     def wider(name: str, figure: dict[str, Any]) -> dict[str, Any]:
         value, bounds = figure["value"], task.metrics[name].bounds
         ends = {end: figure[end] for end in ("low", "high") if figure[end] is not None}
-        return figure | {
-            end: float(np.clip(value + OVERALL_WIDENING * (at - value), *bounds)) for end, at in ends.items()
-        }
+        return figure | {end: float(np.clip(value + widening * (at - value), *bounds)) for end, at in ends.items()}
 
     return replace(
         assessment,
         metrics={name: wider(name, figure) for name, figure in assessment.metrics.items()},
-        errors={name: OVERALL_WIDENING * error for name, error in assessment.errors.items()},
-        tally=replace(assessment.tally, worth=GAP_WIDENING**-2, overall_worth=OVERALL_WIDENING**-2),
+        errors={name: widening * error for name, error in assessment.errors.items()},
+        tally=replace(assessment.tally, worth=GAP_WIDENING**-2, overall_worth=widening**-2),
     )

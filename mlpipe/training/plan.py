@@ -24,6 +24,7 @@ FEW_OF_A_CLASS = 10
 _MOST_ROWS_TO_CHOOSE_ON = 200_000
 _MOST_ROWS_TO_REFIT = 250_000
 _MOST_ROWS_TO_REFIT_ALL = 12_000
+MOST_ROWS_TO_FIT_TWICE = 3000
 _ENOUGH_OF_A_CLASS = 300
 _ROWS_TO_AUDIT_ALL = {"without groups": 20_000, "with groups": 50_000, "with a rare group": 200_000}
 _CASES_TO_PROVE = (30, 500)
@@ -51,6 +52,11 @@ class FoldPlan:
     @property
     def is_forward(self) -> bool:
         return self.is_nested and self.development.split.time is not None
+
+    @property
+    def fits_twice(self) -> bool:
+        """A small fold can spare no rows to stop early on: its fit would be too unlike the one that ships."""
+        return self.is_nested and not self.is_forward and self.development.count <= MOST_ROWS_TO_FIT_TWICE
 
     @property
     def audited_rows(self) -> int:
