@@ -24,9 +24,9 @@ from mlpipe.tasks.classification import BinaryClassification
 from mlpipe.training import nested
 from mlpipe.training.assessment import assess
 from mlpipe.training.candidates import candidates_of
-from mlpipe.training.fitting import INSIDE, fit_block, settled_params
+from mlpipe.training.fits import trial_count
+from mlpipe.training.fitting import fit_block, settled_params
 from mlpipe.training.loading import encode, holdout_of, learn_encoder
-from mlpipe.training.plan import MOST_ROWS_TO_FIT_TWICE
 from mlpipe.training.selection import HeldOut, NeedsHints, select
 
 FEATURES = ["a", "b", "c", "d"]
@@ -101,7 +101,7 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
     def learn(learned, params, eval_set):
         encoder = learn_encoder(task, table.filter(learned))
         batch = encode(task, table.filter(learned), encoder, True)
-        if isinstance(eval_set, np.ndarray):
+        if eval_set is not None:
             eval_set = encode(task, table.filter(eval_set), encoder, False)
         fits = {name: fit_block(task, name, params[name], batch, encoder, eval_set, None, 1, 1.0) for name in params}
         features = batch.x.for_trees()
@@ -112,13 +112,10 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
         )
 
     defaults = {name: {} for name in names}
-    if rows <= MOST_ROWS_TO_FIT_TWICE:
-        tried = [learn(folds != fold, defaults, folds == fold)[1] for fold in range(5)]
-        others = [tried[:fold] + tried[fold + 1 :] for fold in range(5)]
-        settled = [{name: settled_params([fits[name] for fits in some], True) for name in names} for some in others]
-        learned = [learn(folds != fold, settled[fold], None) for fold in range(5)]
-    else:
-        learned = [learn(folds != fold, defaults, INSIDE) for fold in range(5)]
+    tried = [learn(folds != fold, defaults, folds == fold)[1] for fold in range(trial_count(rows * 4 // 5))]
+    others = [tried[:fold] + tried[fold + 1 :] for fold in range(5)]
+    settled = [{name: settled_params([fits[name] for fits in some], True) for name in names} for some in others]
+    learned = [learn(folds != fold, settled[fold], None) for fold in range(5)]
     xs = [encoder.encode(table.filter(folds == fold)) for fold, (encoder, _, _) in enumerate(learned)]
     margins = {
         name: np.vstack([fits[name].fitted.margins(x) for (_, fits, _), x in zip(learned, xs, strict=True)])
@@ -145,8 +142,7 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
         held_out = HeldOut(margins, truth, np.vstack(hints))
         selection, pooled = nested.select_and_audit(task, choose, audit_of, [])
     chosen, audit = selection.chosen, task.judge(pooled.assessment.tally, contract.fairness)
-    is_exact = contract.operating_point.has_floor
-    params = {name: settled_params([fits[name] for _, fits, _ in learned], is_exact) for name in chosen.members}
+    params = {name: settled_params([fits[name] for _, fits, _ in learned]) for name in chosen.members}
     encoder, fits, membership = learn(np.ones(rows, bool), params, None)
     x, world_truth = encoder.encode(fresh(world)), holdout_of(task, [fresh(world)]).truth
     hints = membership().predict(x.for_trees()) if chosen.repair_of else None
@@ -185,7 +181,7 @@ def summary(trials):
 
 def main(count):
     floor = {"operating_point": {"min_sensitivity": 0.8}}
-    cases = [(world, rows, floor) for rows in (500, 2500) for world in ("linear", "curved")]
+    cases = [(world, rows, floor) for rows in (500, 4000) for world in ("linear", "curved")]
     cases += [(world, rows, {}) for rows in (500, 4000) for world in WORLDS]
     found = {}
     for number, (world, rows, keys) in enumerate(cases):

@@ -105,12 +105,18 @@ def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Fai
     return Fits(name, fits, final, margins, assessed.result())
 
 
+def trial_count(rows_a_fold: int) -> int:
+    """The fewer rows there are to stop on, the more the trials differ."""
+    return 5 if rows_a_fold <= 2000 else 2
+
+
 def _fit_twice(folds: list[Fold], name: str, params: dict[str, Any]) -> list[Future]:
     """Trials find how long to train. Each fold is then fitted as the other folds' trials suggest."""
-    trials = [replace(fold, stops_inside=False, stage="tune").fit(name, params) for fold in folds]
+    tried = folds[: trial_count(folds[0].rows.count)]
+    trials = [replace(fold, stops_inside=False, stage="tune").fit(name, params) for fold in tried]
     fits = []
-    for fold, own in zip(folds, trials, strict=True):
-        others = [trial for trial in trials if trial is not own]
+    for place, fold in enumerate(folds):
+        others = trials[:place] + trials[place + 1 :]
         settled = submit(fold.client, "settle trials", settled_params, others, True, priority=5)
         fits.append(replace(fold, stops_inside=False, validation=None).fit(name, settled))
     return fits

@@ -123,7 +123,7 @@ def pool(
 def _overall_widening(task: Task, candidates: list[Candidate], rows: int) -> float:
     members = [member for candidate in candidates for member in candidate.members.items()]
     unstable = sum(weight for name, weight in members if not task.estimator(name).is_stable) / len(candidates)
-    return OVERALL_WIDENING + unstable * _WIDENING_IF_UNSTABLE * min(1, 500 / rows) ** 0.5
+    return OVERALL_WIDENING + unstable * _WIDENING_IF_UNSTABLE * float(np.clip(np.sqrt(500 / rows), 0.4, 1))
 
 
 def widened(assessment: Assessment, task: Task, widening: float) -> Assessment:
