@@ -1,7 +1,8 @@
 """From the audited columns to group labels."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -37,6 +38,22 @@ def group_labels(frame: pd.DataFrame, rules: Sequence[GroupRule]) -> pd.DataFram
         for rule in rules
     }
     return pd.DataFrame(columns, index=frame.index)
+
+
+def spelled_as(labels: pd.Series, known: Collection[str]) -> pd.Series:
+    """A label that differs from one known label only in letter case, or as 1 does from true, is that label.
+
+    >>> list(spelled_as(pd.Series(["f", "M", "1", "x"], dtype="category"), ["F", "M", "true"]))
+    ['F', 'M', 'true', 'x']
+    """
+
+    def loose(label: str) -> str:
+        return {"1": "true", "0": "false"}.get(label, label.casefold())
+
+    alike = Counter(map(loose, known))
+    by_loose = {loose(label): label for label in known if alike[loose(label)] == 1}
+    names = {label: label if label in known else by_loose.get(loose(label), label) for label in labels.cat.categories}
+    return labels if list(names) == list(names.values()) else labels.map(names).astype("category")
 
 
 def group_label(value: object) -> str | None:

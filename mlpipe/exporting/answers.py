@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from mlpipe.auditing.repair import GroupThresholds
 from mlpipe.contract.policy import GroupRule
-from mlpipe.data.groups import group_labels
+from mlpipe.data.groups import group_labels, spelled_as
 from mlpipe.estimators.calibration import LARGEST, SURE, Calibration
 from mlpipe.estimators.lightgbm_trees import trees_of
 from mlpipe.estimators.membership import Membership
@@ -75,6 +75,7 @@ def _is_in(inputs: Inputs, name: str, label: str | None) -> Value:
 
     def has_label(cells: pa.Array) -> np.ndarray:
         labels = group_labels(pd.DataFrame({name: cells.to_pandas()}), [rule])[name]
+        labels = spelled_as(labels, inputs.model.known_groups(name))
         return (labels.isna() if label is None else labels == label).to_numpy(float)
 
     if inputs.model.input_columns[name].type == "category":

@@ -37,12 +37,16 @@ class Inputs:
         columns = {name: self.model.input_columns[name]}
         return one_array(conform(pa.table({name: cells}), columns, self.model.input_reading).table[name])
 
+    def marks(self, name: str) -> list[str]:
+        """For no value."""
+        return [*self.model.input_columns[name].missing_values, *self.model.input_reading.missing_values]
+
     def number(self, name: str) -> Value:
         """NaN where it is infinite, or one of the contract's marks for no value."""
         column, value = self.model.input_columns[name], self.raw[name]
         is_gap = value.apply("IsInf")
         if column.type in ("number", "integer"):
-            marks = np.array([mark for mark in map(_as_number, column.missing_values) if mark is not None], float)
+            marks = np.array([mark for mark in map(_as_number, self.marks(name)) if mark is not None], float)
             for mark in marks[np.isnan(as_floats(self.cast(name, pa.array(marks))))]:
                 is_gap |= value.equals(mark)
         return is_gap.where(np.nan, value)
@@ -50,7 +54,8 @@ class Inputs:
     def coded(self, name: str, known: Iterable[str], encode: Callable[[pa.Array], Any]) -> Value:
         """Every likely spelling of the known values gets the code that the model's own reading gives it."""
         column = self.model.input_columns[name]
-        known = [*known, *column.missing_values, *column.spellings, *map(str, column.values or ()), ""]
+        known = [*known, *self.marks(name), *column.spellings, *map(str, column.values or ()), ""]
+        known += [f"{text}.0" for text in known if text.lstrip("-").isdigit()]
         texts = sorted({each for text in known for each in (text, text.lower(), text.upper(), text.title())})
         *codes, unseen = map(int, encode(self.cast(name, pa.array([*texts, UNSEEN]))))
         table = {"keys_strings": texts, "values_int64s": codes, "default_int64": unseen}

@@ -83,8 +83,7 @@ def made_up_inputs(model: Model) -> dict[str, np.ndarray]:
         is_gap = random.random(ROWS_TO_CHECK) < 0.05
         if column.type == "category":
             names = [text for levels in model.encoder.categories if levels.column == name for text in levels.names]
-            groups = getattr(getattr(model.decision_rule, "rule", None), "groups", [])
-            names += [where[name] for where in groups if where.get(name)]
+            names += sorted(model.known_groups(name))
             inputs[name] = np.where(is_gap, "", random.choice(np.array([*names, UNSEEN], object), ROWS_TO_CHECK))
             continue
         cuts = [cut for rule in model.group_rules if rule["column"] == name for cut in rule["cuts"]] or [0, 2]

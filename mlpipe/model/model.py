@@ -13,7 +13,7 @@ from mlpipe import stored
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.contract.policy import GroupRule
 from mlpipe.data.derived import Derivation, cast_and_derive, with_cast_columns
-from mlpipe.data.groups import group_labels
+from mlpipe.data.groups import group_labels, spelled_as
 from mlpipe.errors import UPGRADE, DamagedModel, InputError, UserCodeError
 from mlpipe.estimators import blend as _blend  # noqa: F401
 from mlpipe.estimators import catalogue as _algorithms  # noqa: F401  (makes their stored classes known)
@@ -106,11 +106,17 @@ class Model:
         """The model to score these batches with, one at a time. If its answers span rows, it reads them all first."""
         return self
 
+    def known_groups(self, column: str) -> set[str]:
+        """The labels that have a threshold of their own."""
+        listed = getattr(getattr(self.decision_rule, "rule", None), "groups", [])
+        return {where[column] for where in listed if where.get(column)}
+
     def hints(self, table: pa.Table, x: Encoded) -> Any:
         """What a repair knows of each row's groups; None if there is no repair."""
         if self.group_rules:
             rules = [GroupRule(**rule) for rule in self.group_rules]
-            return group_labels(table.select([rule.column for rule in rules]).to_pandas(), rules)
+            groups = group_labels(table.select([rule.column for rule in rules]).to_pandas(), rules)
+            return pd.DataFrame({name: spelled_as(groups[name], self.known_groups(name)) for name in groups})
         return self.membership.predict(x.for_trees()) if self.membership else None
 
     def score(

@@ -55,6 +55,18 @@ def input_alarms(reference: Reference, inputs: list[Input], batch: Batch) -> Ite
                 yield Alarm("input", group, *_main_change(each, *pairs[group]), column=each.column)
 
 
+def group_alarms(reference: Reference, batch: Batch) -> Iterator[Alarm]:
+    """A group column that has mostly new values. Nothing else can then be checked by group."""
+    for column in dict.fromkeys(group[0] for group in batch if group):
+        counts = []
+        for sums in (reference.held_out, batch) if reference.labels(str(column)) else ():
+            known = sum(sums[group]["rows"] for group in reference.held_out if group[:1] == (column,) and group in sums)
+            counts.append((sums[EVERYONE]["rows"] - known, sums[EVERYONE]["rows"]))
+        before, now = [float(unseen / rows) for unseen, rows in counts] or (0, 0)
+        if now - before > 0.5 and _beyond_chance(counts, reference, ALPHA / len(batch)):
+            yield Alarm("input", EVERYONE, "unseen", before, now, column=column)
+
+
 def compared_bins(reference: Reference, each: Input, batch: Batch, group: Group) -> np.ndarray:
     """The reference's counts and the batch's, in observations.
 

@@ -32,6 +32,7 @@ def without_labels(reference: Reference, rule: DecisionRule, inputs: list[Input]
     cells = {group: expected_cells(sums, reference.held_out.get(group)) for group, sums in batch.items() if has_rates}
     found = [
         *alarms.input_alarms(reference, inputs, batch),
+        *alarms.group_alarms(reference, batch),
         *alarms.score_alarms(reference, batch),
         *alarms.selection_alarms(reference, batch),
         *alarms.rate_alarms(reference, {group: each[0] for group, each in cells.items()}, False, ALPHA / 2),
@@ -74,6 +75,7 @@ def measured_alarms(
         drops = alarms.rate_alarms(reference, sums, True, alpha / 2)
     # The gate refuses a column whose values hardly repeat, as they may in a few labelled rows.
     rules = [each for each in policy.groups if 0 < 2 * len(tally.levels.get(each.column, ())) <= tally.rows]
+    rules = [each for each in rules if each.gate_on == "rates"]  # The tally has no probabilities.
     audit = judge(tally, policy.model_copy(update={"groups": tuple(rules), "require_pass": False}), alpha=alpha)
     return [describe(alarm, rule) for alarm in drops] + [
         {

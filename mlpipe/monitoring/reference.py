@@ -52,6 +52,9 @@ class Reference:
     def weight(self, column: str) -> float:
         return self.weights.get(column, _LEAST_WEIGHT if self.weights else _UNKNOWN_WEIGHT)
 
+    def labels(self, column: str) -> list[str]:
+        return [group[1] for group in self.held_out if group[:1] == (column,) and group[1]]
+
     def answers(self, group: Group) -> list[Sums]:
         """Answers are unusual only if they differ from each of these."""
         return [sums[group] for sums in (self.held_out, self.own) if "rows" in sums.get(group, ())]

@@ -10,7 +10,7 @@ from mlpipe.auditing.tally import Tally
 from mlpipe.contract.columns import Reading
 from mlpipe.contract.model import Contract
 from mlpipe.data.derived import cast_for
-from mlpipe.data.groups import group_labels
+from mlpipe.data.groups import group_labels, spelled_as
 from mlpipe.data.keys import hash_rows
 from mlpipe.data.late_labels import LateLabels
 from mlpipe.errors import InputError
@@ -22,7 +22,7 @@ from mlpipe.monitoring.bins import watched_inputs
 from mlpipe.monitoring.counts import EVERYONE, Cells, Counts, count_answers, count_inputs, kind_of
 from mlpipe.monitoring.findings import Findings, with_labels, without_labels
 from mlpipe.monitoring.labelled import MEASURABLE, added, outcomes_of, tally_of
-from mlpipe.monitoring.reference import can_be_monitored, load_reference
+from mlpipe.monitoring.reference import FEWEST_ROWS, can_be_monitored, load_reference
 from mlpipe.tasks.metrics import Outcome
 
 _REPEATS_THAT_MATTER = 1.05
@@ -66,6 +66,8 @@ class Watch:
         if values is None:
             return
         y = outcomes_of(self.rule, self.contract.all_columns[target], values)
+        if own is not None and len(raw) >= FEWEST_ROWS and not self.labels and np.isnan(y).all():
+            self._unread[target] = "none of its values in some or all of the rows is an outcome that the model knows."
         groups = self._groups(raw, reading) if groups is None else groups
         with suppress(InputError):  # Too many groups and intersections to audit.
             self.tally = added(self.tally, tally_of(self.rule, groups, y, answers, ids))
@@ -102,6 +104,7 @@ class Watch:
                 continue
             try:
                 labels = group_labels(table.to_pandas(), [rule])[rule.column]
+                labels = spelled_as(labels, self.reference.labels(rule.column))
             except InputError as error:
                 self._unread[rule.column] = str(error)
                 continue

@@ -45,6 +45,9 @@ class Classification(Supervised):
     def check(cls, contract: Contract) -> None:
         if contract.target is None:
             raise ContractError(("target",), "classification needs the column to predict. Add `target:`.")
+        if contract.weight and any(rule.gate_on != "rates" for rule in contract.fairness.groups):
+            problem = "the audit counts rows, so it cannot check the calibration of a weighted model."
+            raise ContractError(("weight",), f"{problem} Remove this, or `gate_on: calibration`.")
         if contract.loss != "squared":
             raise ContractError(("loss",), "this is for regression. Remove it.")
         for name in (

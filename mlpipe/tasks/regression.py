@@ -18,8 +18,9 @@ from mlpipe.estimators.catalogue import algorithms_for
 from mlpipe.io.arrays import as_floats
 from mlpipe.tasks.base import BLEND, DecisionRule, Supervised, Task
 from mlpipe.tasks.decision_rules import Quantity
-from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth, deviance
+from mlpipe.tasks.metrics import REGRESSION_METRICS, Outcome, Truth, deviance, finite
 
+_MOST_BEYOND_SEEN = 2
 _ROWS_TO_CHECK = 1_000_000
 
 
@@ -86,7 +87,11 @@ class PoissonRegression(Regression):
 
     def fit_decision_rule(self, margins: np.ndarray, truth: Truth) -> DecisionRule:
         column = self.contract.all_columns[str(self.contract.target)]
-        return Quantity(str(self.contract.target), minimum=max(column.minimum or 0, 0), maximum=column.maximum)
+        # A line on a log scale runs away exponentially on a row far from those that it learned from.
+        most = min(
+            _MOST_BEYOND_SEEN * float(truth.y.max()) or np.inf, np.inf if column.maximum is None else column.maximum
+        )
+        return Quantity(str(self.contract.target), minimum=max(column.minimum or 0, 0), maximum=finite(most))
 
     def terms(self) -> list[Any]:
         return [*super().terms(), self.contract.loss]

@@ -120,8 +120,9 @@ def _check_direction(contract: Contract, derivation: Derivation, source: str, pl
     changed = rows.set_column(rows.column_names.index(source), source, other)
     before, after = (as_floats(derivation.compute(table)[0]) for table in (rows, changed))
     rise = as_floats(other) - as_floats(rows[source])
+    bounds = "If its inputs are never negative, give them `minimum: 0`."
     if (directions[source] * directions[name] * np.sign(rise) * (after - before) < -1e-9 * np.abs(before)).any():
-        raise ContractError(place, f"as {source!r} rises, this can move the answer the other way. {remedy}")
+        raise ContractError(place, f"as {source!r} rises, this can move the answer the other way. {bounds} {remedy}")
 
 
 def _made_up(contract: Contract, names: list[str], seed: int = 0) -> pa.Table:
@@ -132,7 +133,9 @@ def _made_up(contract: Contract, names: list[str], seed: int = 0) -> pa.Table:
             return pa.array(random.random(_ROWS_TO_TRY) < 0.5)
         if column.type not in ("number", "integer"):
             return pa.nulls(_ROWS_TO_TRY, arrow_type(column))
-        low = min(0, column.maximum or 0) if column.minimum is None else column.minimum
+        if (low := column.minimum) is None:
+            values = random.choice([-1, 1], _ROWS_TO_TRY) * 10 ** random.uniform(-1, 6, _ROWS_TO_TRY)
+            return pa.array(values.clip(max=column.maximum))
         if column.maximum is None or column.maximum == low:
             return pa.array(low + 10 ** random.uniform(-1, 6, _ROWS_TO_TRY))
         return pa.array(random.uniform(low, column.maximum, _ROWS_TO_TRY))

@@ -51,12 +51,16 @@ def unequal(rows, seed):
 def test_a_repaired_champion_gives_predicts_answers(folder, repair):
     fairness = {"groups": ["sex", {"column": "age", "cuts": [50]}], "repair": repair, "max_repair_cost": 0.2}
     columns = {"marker": {"type": "number", "missing_values": ["-999"]}, "noise": {"type": "number"}}
-    result = folder.contract(fairness=fairness, columns=columns, algorithms=QUICK).add("a", unequal(3000, 0)).run()
+    folder.contract(fairness=fairness, columns=columns, algorithms=QUICK, reading={"missing_values": ["-888"]})
+    result = folder.add("a", unequal(3000, 0)).run()
     assert result["chosen"].endswith("_repaired")
     fresh = unequal(3000, 1)
     fresh.loc[::50, "marker"], fresh.loc[1::50, "marker"], fresh.loc[2::50, "noise"] = -999, np.nan, np.inf
     fresh.loc[3::50, "sex"], fresh.loc[4::50, "age"] = None, 50
+    fresh.loc[5::50, "noise"] = -888
     found, expected, _ = exported(folder, fresh)
+    respelled = exported(folder, fresh.assign(sex=fresh.sex.str.upper()))
+    assert all(list(each.prediction) == list(expected.prediction) for each in respelled[:2])
     assert list(found) == ["prediction", "probability"]
     assert_agree(found, expected)
 

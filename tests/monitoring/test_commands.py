@@ -185,3 +185,20 @@ def test_lineage_of_a_version_without_a_record_gives_what_is_known(live):
     assert not found["complete"] and found["verified"] and found["files"][0]["sha256"] == full["files"][0]["sha256"]
     assert [found[key] for key in ("contract", "python")] == [full[key] for key in ("contract", "python")]
     assert found["libraries"]["pandas"] == pd.__version__
+
+
+def test_respelled_groups_are_still_watched_and_unknown_ones_raise_an_alarm(live):
+    def findings(rows):
+        return mlpipe.monitor(live.path, rows, record=False)
+
+    rows = batch(3)
+    assert findings(rows.assign(sex=rows.sex.str.swapcase()))["groups"] == findings(rows)["groups"]
+    [alarm] = findings(rows.assign(sex=rows.sex + "?"))["alarms"]
+    assert (alarm["column"], alarm["measure"]) == ("sex", "unseen")
+
+
+def test_labelled_rows_are_measured_under_a_gate_on_calibration(live):
+    live.contract(**CONTRACT | {"fairness": {"groups": [{"column": "sex", "gate_on": "calibration"}]}})
+    rows = applicants(2000, 3)
+    assert mlpipe.monitor(live.path, rows, record=False)["labelled"] == 2000
+    assert "outcome that the model knows" in str(mlpipe.monitor(live.path, rows.assign(defaults="?"))["notes"])

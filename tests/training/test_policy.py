@@ -89,6 +89,7 @@ def test_counts_and_costs_are_fitted_by_their_own_loss(folder, loss, power):
         predicted = mlpipe.predict(folder.path, fresh).prediction
         found[name] = mean_tweedie_deviance(fresh.claims, np.maximum(predicted, 1e-3), power=power)
     assert result["metric"] == "deviance" and predicted.min() > 0 and found[loss] < found["squared"]
+    assert mlpipe.predict(folder.path, fresh.assign(marker=19.0), model="linear_regression").prediction.max() < 200
     figure = result["test"]["metrics"]["deviance"]
     assert figure["low"] < found[loss] < figure["high"]
     slope = next(line for line in result["candidates"] if line["algorithm"] == "linear_regression")["explanation"][
@@ -97,3 +98,16 @@ def test_counts_and_costs_are_fitted_by_their_own_loss(folder, loss, power):
     assert (slope["term"], slope["coefficient"]) == ("marker", pytest.approx(1, abs=0.1))
     with pytest.raises(InputError, match="never negative"):
         folder.add("a", claims(2500, 0).assign(claims=lambda rows: rows.claims - 1)).run(accept=True)
+
+
+def test_a_monotone_column_may_not_be_multiplied_by_one_that_can_be_negative(folder):
+    columns = {"marker": {"type": "number", "monotone": "increasing"}, "noise": {"type": "number"}}
+    derived = {"both": {"sql": "marker * noise", "type": "number", "monotone": "increasing"}}
+    with pytest.raises(InputError, match="the other way"):
+        folder.contract(columns=columns, derived=derived).add("a", patients(200)).run()
+
+
+def test_weights_are_refused_beside_a_gate_on_calibration(folder):
+    folder.contract(weight="w", fairness={"groups": [{"column": "sex", "gate_on": "calibration"}]})
+    with pytest.raises(InputError, match="calibration of a weighted model"):
+        folder.add("a", patients(200).assign(w=1.0)).run()
