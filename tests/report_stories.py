@@ -94,15 +94,20 @@ def mixed(folder):
 
 
 def external(folder):
-    """With weights too, and with a column that is gated on calibration."""
+    """With weights too."""
     (folder.root / "cohort").mkdir()
     _mixed(900, seed=3).to_parquet(folder.root / "cohort" / "leeds.parquet")
-    fairness = {"groups": ["sex", {"column": "age", "gate_on": "calibration"}], "repair": "none"}
-    folder.contract(test_data="cohort/", weight="people", fairness=fairness | {"max_calibration_error": 0.2})
+    folder.contract(test_data="cohort/", weight="people", fairness={"groups": ["sex"], "repair": "none"})
     return folder.add("first", _mixed(1200)).run()
 
 
-STORIES = (repaired, refused, blocked, waiting, failing_champion, ungrouped, marked_up, mixed, external)
+def by_nature(folder):
+    groups = ["sex", {"column": "age", "gate_on": "calibration"}]
+    folder.contract(fairness={"groups": groups, "repair": "none", "max_calibration_error": 0.2})
+    return folder.add("first", _mixed(1200)).run()
+
+
+STORIES = (repaired, refused, blocked, waiting, failing_champion, ungrouped, marked_up, mixed, external, by_nature)
 
 
 def of(*stories):

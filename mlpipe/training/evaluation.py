@@ -1,6 +1,7 @@
 """Score the chosen model once on the test rows."""
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Scored:
     decision_rule: DecisionRule
     rows: int
     """Without any that the task made up."""
+    widening: float = 1.0
+    """Of overall intervals, where the answers are those of several folds' fits."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,14 @@ def evaluate(client: Client, task: Task, rows: Rows | None, model: Future, score
     """Without `rows`, the answers in `scored` are those of every row, out of fold."""
     others = rows.blocks(rows_at_once(task))[1:] if rows else []
     tallies = [submit(client, "score test rows", _score_and_count, task, block, model, priority=8) for block in others]
-    assessments, count = submit(client, "measure test rows", _assess, task, scored, priority=9).result()
+    measured = submit(client, "measure test rows", _assess, task, scored, priority=9)
+    (assessments, count), widening = client.gather(
+        [measured, submit(client, "widen", attrgetter("widening"), scored, priority=9)]
+    )
     counted = client.gather(tallies)
     for name, first in assessments.items():
         whole = replace(first, tally=sum((block[name] for block in counted if name in block), first.tally))
-        assessments[name] = as_audited(task, whole if rows else widened(whole, task))
+        assessments[name] = as_audited(task, whole if rows else widened(whole, task, widening))
     return Evaluation(assessments, count, scored)
 
 

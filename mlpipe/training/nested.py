@@ -41,6 +41,7 @@ class Pooled:
     assessment: Assessment
     free: Assessment
     """Of the free choices. Skill is judged on this, since a winner flatters itself."""
+    widening: float
 
 
 def rows_to_choose_on(folds: np.ndarray, fold: int, is_forward: bool) -> np.ndarray:
@@ -105,7 +106,8 @@ def pool(
         outcome, rule = answers(candidates, True), next(iter(candidates.values())).assessment.decision_rule
         widening = _overall_widening(task, list(candidates.values()), len(folds))
         assessment = widened(assess_outcome(task, rows.truth, outcome, rule, with_curves=True), task, widening)
-        return Pooled(candidates, is_audited, outcome, answers(candidates, False), assessment, free or assessment)
+        unrepaired = answers(candidates, False)
+        return Pooled(candidates, is_audited, outcome, unrepaired, assessment, free or assessment, widening)
 
     def doubt(found: Pooled) -> tuple[Any, ...]:
         audit: Any = task.judge(found.assessment.tally, task.contract.fairness, failed_before=failed_before)

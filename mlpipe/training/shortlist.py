@@ -242,7 +242,7 @@ def _for_fold(
 def _scored(holdout: Holdout, pooled: Pooled, winner: Candidate) -> Scored:
     audited = Holdout(holdout.table.filter(pooled.is_audited), holdout.truth[pooled.is_audited])
     outcomes = {CHALLENGER: pooled.outcome} | ({UNREPAIRED: pooled.unrepaired} if winner.repair_of else {})
-    return Scored(audited, outcomes, winner.assessment.decision_rule, len(audited.truth))
+    return Scored(audited, outcomes, winner.assessment.decision_rule, len(audited.truth), pooled.widening)
 
 
 def _candidates(

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import patients
-from report_stories import card, external, mixed, of, parts, repaired, ungrouped, words
+from report_stories import by_nature, card, external, mixed, of, parts, repaired, ungrouped, words
 
 import mlpipe
 from mlpipe.report import layout
@@ -134,7 +134,11 @@ def test_an_external_cohort_is_named_and_stands_beside_the_internal_figures(resu
     assert f"Weighted AUC {layout.with_interval(internal)} {layout.with_interval(outside)}" in page["external"]
     assert "external test rows are from leeds.parquet" in page["card"]
     assert "Figures called weighted use people" in page["top"]
-    assert "age judged on calibration and AUC Predicted minus real" in page["groups"]
+
+
+@of(by_nature)
+def test_a_column_that_is_gated_on_calibration_shows_what_it_is_judged_on(result):
+    assert "age judged on calibration and AUC Predicted minus real" in parts(result)["groups"]
 
 
 def test_calibration_and_net_benefit_match_a_direct_computation(tmp_path):
