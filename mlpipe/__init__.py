@@ -8,7 +8,7 @@ from typing import Any
 
 from mlpipe.offline import offline
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 COMMANDS = (
     *("demo", "init", "check", "run", "predict", "export", "monitor", "audit", "status", "lineage"),

@@ -8,6 +8,7 @@ from mlpipe.data.privacy import keep_private
 from mlpipe.data.project import load_project
 from mlpipe.data.pruning import holds_removed_rows
 from mlpipe.data.snapshot import take_snapshot
+from mlpipe.errors import naming_a_full_disk
 from mlpipe.progress import say, shown
 from mlpipe.services.session import services_for
 from mlpipe.tracking.embedded import follow_move
@@ -39,7 +40,7 @@ def run(
             erase_removed(project, take_snapshot(project))
     if result := idle_result(project, state, snapshot, force or accept):
         return result
-    with nullcontext() if quiet else shown():
+    with naming_a_full_disk(project.home), nullcontext() if quiet else shown():
         from mlpipe.training.preflight import preflight
 
         preflight(project, snapshot)

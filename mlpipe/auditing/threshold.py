@@ -6,7 +6,8 @@ from scipy.special import bdtrik
 from mlpipe.contract.policy import OperatingPoint
 from mlpipe.errors import InputError
 
-FLOOR_CONFIDENCE = 0.95
+FLOOR_CONFIDENCE = 0.975
+"""More than the 95% that is promised, since the model that ships is another fit than those that gave the scores."""
 NEAR_BEST = 1.0
 """In standard errors: how far below the best a threshold may score and still count for much."""
 

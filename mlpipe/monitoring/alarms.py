@@ -61,8 +61,8 @@ def group_alarms(reference: Reference, batch: Batch) -> Iterator[Alarm]:
         counts = []
         for sums in (reference.held_out, batch) if reference.labels(str(column)) else ():
             known = sum(sums[group]["rows"] for group in reference.held_out if group[:1] == (column,) and group in sums)
-            counts.append((sums[EVERYONE]["rows"] - known, sums[EVERYONE]["rows"]))
-        before, now = [float(unseen / rows) for unseen, rows in counts] or (0, 0)
+            counts.append((float(sums[EVERYONE]["rows"] - known), float(sums[EVERYONE]["rows"])))
+        before, now = [unseen / rows for unseen, rows in counts] or (0, 0)
         if now - before > 0.5 and _beyond_chance(counts, reference, ALPHA / len(batch)):
             yield Alarm("input", EVERYONE, "unseen", before, now, column=column)
 

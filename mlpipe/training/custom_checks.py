@@ -12,7 +12,8 @@ from mlpipe.contract.columns import Column
 from mlpipe.contract.load import ContractError, Place
 from mlpipe.contract.model import Contract
 from mlpipe.data.derived import Derivation, as_input, derivations_of
-from mlpipe.errors import UserCodeError, nearest
+from mlpipe.data.rows import Rows
+from mlpipe.errors import InputError, UserCodeError, nearest
 from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.estimators.user_estimator import build
 from mlpipe.io.arrays import as_floats
@@ -20,6 +21,8 @@ from mlpipe.io.cast import arrow_type
 from mlpipe.io.cells import is_list
 from mlpipe.tasks.base import BLEND
 
+_AGREE = "Give it the `monotone` that agrees, or remove `monotone` from that column."
+_REAL_ROWS_TO_TRY = 20_000
 _ROWS_TO_TRY = 500
 
 
@@ -110,32 +113,42 @@ def _check_expression(contract: Contract, derivation: Derivation, place: Place) 
 
 def _check_direction(contract: Contract, derivation: Derivation, source: str, place: Place) -> None:
     """A model is monotone in a column only if all that is derived from the column pushes the same way."""
-    name, directions = derivation.name, contract.directions
-    remedy = "Give it the `monotone` that agrees, or remove `monotone` from that column."
-    if name not in directions:
-        raise ContractError(place, f"it reads the monotone column {source!r}, and could undo its direction. {remedy}")
-    if derivation.code:  # A function may need real rows, so its `monotone` is the user's word.
-        return
-    rows, other = _made_up(contract, derivation.inputs), _made_up(contract, derivation.inputs, seed=1)[source]
+    if derivation.name not in contract.directions:
+        raise ContractError(place, f"it reads the monotone column {source!r}, and could undo its direction. {_AGREE}")
+    # A function may need rows as they are in the file, so its `monotone` is the user's word.
+    if derivation.sql and _turns_back(contract, derivation, source, _made_up(contract, derivation.inputs)):
+        raise ContractError(place, f"as {source!r} rises, this can move the answer the other way. {_AGREE}")
+
+
+def check_directions_on(contract: Contract, rows: Rows) -> None:
+    """Real rows may have negative values where the made-up ones had none."""
+    for derivation in derivations_of(contract, list(contract.features)):
+        for source in contract.directions.keys() & derivation.inputs if derivation.sql else ():
+            table, columns = rows.first(_REAL_ROWS_TO_TRY).load(derivation.inputs), contract.all_columns
+            inputs = pa.table({name: as_input(table[name], columns[name]) for name in derivation.inputs})
+            if _turns_back(contract, derivation, source, inputs):
+                problem = f"in some rows, as {source!r} rises, {derivation.name!r} moves the answer the other way."
+                raise InputError(f"{problem} {_AGREE}")
+
+
+def _turns_back(contract: Contract, derivation: Derivation, source: str, rows: pa.Table) -> bool:
+    other = rows[source].take(np.roll(np.arange(len(rows)), 1))
     changed = rows.set_column(rows.column_names.index(source), source, other)
     before, after = (as_floats(derivation.compute(table)[0]) for table in (rows, changed))
+    way = contract.directions[source] * contract.directions[derivation.name]
     rise = as_floats(other) - as_floats(rows[source])
-    bounds = "If its inputs are never negative, give them `minimum: 0`."
-    if (directions[source] * directions[name] * np.sign(rise) * (after - before) < -1e-9 * np.abs(before)).any():
-        raise ContractError(place, f"as {source!r} rises, this can move the answer the other way. {bounds} {remedy}")
+    return bool((way * np.sign(rise) * (after - before) < -1e-9 * np.abs(before)).any())
 
 
-def _made_up(contract: Contract, names: list[str], seed: int = 0) -> pa.Table:
-    random = np.random.default_rng(seed)
+def _made_up(contract: Contract, names: list[str]) -> pa.Table:
+    random = np.random.default_rng(0)
 
     def values(column: Column) -> pa.Array:
         if column.type == "boolean":
             return pa.array(random.random(_ROWS_TO_TRY) < 0.5)
         if column.type not in ("number", "integer"):
             return pa.nulls(_ROWS_TO_TRY, arrow_type(column))
-        if (low := column.minimum) is None:
-            values = random.choice([-1, 1], _ROWS_TO_TRY) * 10 ** random.uniform(-1, 6, _ROWS_TO_TRY)
-            return pa.array(values.clip(max=column.maximum))
+        low = min(0, column.maximum or 0) if column.minimum is None else column.minimum
         if column.maximum is None or column.maximum == low:
             return pa.array(low + 10 ** random.uniform(-1, 6, _ROWS_TO_TRY))
         return pa.array(random.uniform(low, column.maximum, _ROWS_TO_TRY))

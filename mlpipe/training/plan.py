@@ -16,6 +16,7 @@ from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.catalogue import task_type
 from mlpipe.training import monotone
+from mlpipe.training.custom_checks import check_directions_on
 from mlpipe.training.loading import rows_at_once
 from mlpipe.training.windows import audit_folds
 
@@ -98,6 +99,8 @@ def plan_folds(client: Client, dataset: Dataset) -> FoldPlan:
     segments = dataset.validated.usable_segments
     broken, read = sum((Counter(each.broken) for each in segments), Counter[str]()), sum(each.rows for each in segments)
     submit(client, "check rows", task.check_rows, dataset.all_rows(), broken, read).result()
+    if task.contract.derived and task.contract.directions:
+        submit(client, "check directions", check_directions_on, task.contract, dataset.all_rows()).result()
     by_side = {side: class_counts(dataset, task, side) for side in (TRAINING, VALIDATION, TEST)}
     if _audits_every_row(dataset, task):
         sides = (TRAINING, VALIDATION, *(() if dataset.split.has_test_files else (TEST,)))

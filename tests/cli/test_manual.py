@@ -1,6 +1,7 @@
 """The commands of the README and the tutorial run, and the manual's links lead somewhere."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -22,7 +23,8 @@ def output_of(command, folder):
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
         assert done.returncode == (3 if "broken" in command else 0), done.stdout + done.stderr
         return done.stdout
-    with subprocess.Popen([*words, *ANY_PORTS], cwd=folder, stdout=subprocess.PIPE, text=True) as up:
+    own_prefect = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+    with subprocess.Popen([*words, *ANY_PORTS], cwd=folder, env=own_prefect, stdout=subprocess.PIPE, text=True) as up:
         try:
             return "".join(
                 iter(lambda: up.stdout.readline() or "Ctrl-C stops everything.\n", "Ctrl-C stops everything.\n")
@@ -50,6 +52,8 @@ def test_the_notebook_runs(tmp_path, servers, monkeypatch):
     names = {}
     for cell in json.loads((DOCS / "tutorial.ipynb").read_text())["cells"]:
         if cell["cell_type"] == "code":
+            if "mlpipe.up" in "".join(cell["source"]):  # Its schedules must not stay on the shared server.
+                monkeypatch.delenv("PREFECT_API_URL")
             exec("".join(cell["source"]), names)
     assert names["result"]["audit"]["verdict"] == "pass" and names["findings"]["status"] == "alarm"
 

@@ -116,7 +116,8 @@ def test_an_id_once_learned_is_never_tested_even_when_its_rows_are_gone(folder, 
 
 
 def test_late_old_rows_never_pull_the_test_rows_back(folder, sides_of):
-    cut = folder.contract(time="day").add("a", dated(1000, "2024-01-01")).run()["split"]["test_from"]
+    folder.contract(time="day").add("a", dated(1000, "2024-01-01")).run()
+    cut = sides_of(folder)[1].query(f"side == {TEST}").day.min()
     _, rows = sides_of(folder.add("old", dated(2000, "2020-01-01", 1)))
     assert rows.day[rows.side == TEST].min() == pd.Timestamp(cut)
 
@@ -165,7 +166,8 @@ def test_data_that_cannot_be_trained_on_says_what_is_needed(folder, frame, chang
 
 def test_a_side_with_few_of_a_class_is_pointed_out(folder):
     frame = patients(400).assign(ill=lambda own: np.where(own.marker > 1, "high", "low"))
-    frame.loc[:11, "ill"] = "rare"
-    result = folder.contract(positive=None).add("a", frame).run()
+    frame.loc[:15, "ill"] = "rare"
+    folder.contract(positive=None, test_data="incoming/b.parquet")
+    result = folder.add("a", frame.drop(frame.index[::4])).add("b", frame[::4]).run()
     assert result["outcome"] == "promoted"
     assert any("test rows have only" in note and "'rare'" in note for note in result["notes"])

@@ -62,6 +62,30 @@ CONTRACTS = {
         "data": "many/",
     },
     "dated": REPAIRED | {"id": "person", "time": "seen"},
+    "routes": {
+        "target": "late",
+        "positive": True,
+        "columns": {"start": {"type": "category"}, "end": {"type": "category"}},
+        "algorithms": ["gradient_boosting"],
+        "parameters": {"gradient_boosting": FEW_TREES},
+        "data": "routes/",
+    },
+    "own": {
+        "target": "ill",
+        "positive": True,
+        "columns": {"marker": {"type": "number", "monotone": "increasing"}, "noise": {"type": "number"}},
+        "derived": {"size": {"sql": "abs(noise)", "type": "number"}},
+        "models": {"card": {"score": "cost"}},
+        "algorithms": ["logistic_regression", "card"],
+    },
+    "counts": {
+        "task": "regression",
+        "target": "stage",
+        "loss": "poisson",
+        "columns": NUMBERS,
+        "algorithms": ["linear_regression", "gradient_boosting"],
+        "parameters": {"gradient_boosting": FEW_TREES},
+    },
     "policy": {
         "task": "decision",
         "target": "reward",
@@ -92,6 +116,9 @@ def table(rows=1500):
             "cost": (marker + 2 * (noise > 2) + random.normal(size=rows)).round(2),
             "offer": np.where(offer, "call", "letter"),
             "chance": 0.5,
+            "start": (start := random.integers(12, size=rows)).astype(str),
+            "end": (end := random.integers(12, size=rows)).astype(str),
+            "late": (start * end + start) % 5 + random.normal(size=rows) > 2,
             "reward": (offer == (marker > 0.5)) * 1.0,
         }
     )
@@ -106,7 +133,8 @@ def grid(rows=1600):
 def main():
     folder, answers = Path(tempfile.gettempdir(), "recorded"), {}
     shutil.rmtree(folder, ignore_errors=True)
-    for name, rows in {"incoming": table(), "grid": grid(), "many": table(14_000)[["marker", "noise", "ill"]]}.items():
+    tables = {"incoming": table(), "grid": grid(), "many": table(14_000)[["marker", "noise", "ill"]]}
+    for name, rows in (tables | {"routes": table(3000)[["start", "end", "late"]]}).items():
         (folder / name).mkdir(parents=True)
         rows.to_parquet(folder / name / "rows.parquet")
     for name, keys in CONTRACTS.items():
