@@ -133,7 +133,7 @@ def trial(world, rows, seed, algorithms=ALGORITHMS, **keys):
             fold: nested.choose_for_fold(task, some, nested.outlook_for(rows, len(some.truth), failed), winner)
             for fold, some in others.items()
         }
-        return nested.pool(task, held_out, folds, choices, failed)
+        return nested.pool(task, held_out, folds, choices, winner, failed)
 
     try:
         selection, pooled = nested.select_and_audit(task, choose, audit_of, [])

@@ -89,7 +89,12 @@ def choose_for_fold(task: Task, rows: HeldOut, outlook: Outlook, winner: Candida
 
 
 def pool(
-    task: Task, rows: HeldOut, folds: np.ndarray, choices: dict[int, FoldChoice], failed_before: Failures
+    task: Task,
+    rows: HeldOut,
+    folds: np.ndarray,
+    choices: dict[int, FoldChoice],
+    winner: Candidate,
+    failed_before: Failures,
 ) -> Pooled:
     """Where the folds chose another kind of model than the winner, the audit that shows less is the one that counts."""
     is_audited = np.isin(folds, list(choices))
@@ -104,8 +109,10 @@ def pool(
 
     def pooled(candidates: dict[int, Candidate], free: Assessment | None) -> Pooled:
         outcome, rule = answers(candidates, True), next(iter(candidates.values())).assessment.decision_rule
-        widening = _overall_widening(task, list(candidates.values()), len(folds))
-        assessment = widened(assess_outcome(task, rows.truth, outcome, rule, with_curves=True), task, widening)
+        plain = assess_outcome(task, rows.truth, outcome, rule, with_curves=True)
+        apart = _standard_errors_apart(plain, winner.assessment) if winner.repair_of else 0
+        widening = float(np.hypot(_overall_widening(task, list(candidates.values()), len(folds)), apart))
+        assessment = widened(plain, task, widening)
         unrepaired = answers(candidates, False)
         return Pooled(candidates, is_audited, outcome, unrepaired, assessment, free or assessment, widening)
 
@@ -120,6 +127,12 @@ def pool(
     # Figures of repaired and unrepaired folds together would describe neither model.
     is_mixed = any(bool(choice.free.aim) != bool(choice.like_winner.aim) for choice in choices.values())
     return like if doubt(like) > doubt(free) or (is_mixed and doubt(like) == doubt(free)) else free
+
+
+def _standard_errors_apart(folds: Assessment, winner: Assessment) -> float:
+    """A repair may settle on another balance of the two rates than the folds' repairs did."""
+    rates = [name for name in ("sensitivity", "specificity") if folds.errors.get(name, 0) > 0]
+    return max((abs(folds.value(name) - winner.value(name)) / folds.errors[name] for name in rates), default=0)
 
 
 def _overall_widening(task: Task, candidates: list[Candidate], rows: int) -> float:

@@ -189,7 +189,9 @@ class _Selecting:
         choices = dict(
             zip(plan.audited_folds, self._each([partial(start, fold) for fold in plan.audited_folds]), strict=True)
         )
-        return self.start("audit folds", pool, plan.task, self._rows(), numbers, choices, failed_before).result()
+        return self.start(
+            "audit folds", pool, plan.task, self._rows(), numbers, choices, winner, failed_before
+        ).result()
 
     def _rows(self) -> Future:
         return self.start(

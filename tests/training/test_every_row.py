@@ -57,7 +57,7 @@ def test_a_folds_own_labels_have_no_part_in_its_answers(simulations, monkeypatch
     seen, pool = [], nested.pool
     monkeypatch.setattr(nested, "pool", lambda *arguments: seen.append(arguments) or pool(*arguments))
     simulations.trial("base rates", 1500, 0, ["logistic_regression", "naive_bayes", "blend"])
-    task, rows, folds, choices, _ = seen[0]
+    task, rows, folds, choices, *_ = seen[0]
     flipped = np.where(folds == 0, 1 - rows.truth.y, rows.truth.y)
     other = HeldOut(rows.margins, type(rows.truth)(flipped, rows.truth.weight, rows.truth.groups), rows.hints)
     outlook = nested.outlook_for(1500, 1200, [])
@@ -76,7 +76,7 @@ def test_a_folds_own_labels_have_no_part_in_its_answers(simulations, monkeypatch
 
 @pytest.mark.parametrize(("world", "rows"), [("linear", 500), ("base rates", 1500)])
 def test_intervals_cover_the_shipped_models_true_rates(simulations, world, rows):
-    trials = [simulations.trial(world, rows, seed, ["logistic_regression", "naive_bayes"]) for seed in range(40)]
+    trials = [simulations.trial(world, rows, seed, ["logistic_regression", "naive_bayes"]) for seed in range(60)]
     assert np.mean([each.gaps_covered for each in trials]) >= 0.92
     assert np.mean([each.rates_covered for each in trials]) >= 0.92
     assert not any(each.verdict == "pass" and each.true_gap >= 0.12 for each in trials)
