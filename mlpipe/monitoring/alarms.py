@@ -24,6 +24,7 @@ _ANSWER_SHIFT = 0.2
 """Cohen's h: from 50% to 60%, or from 2% to 6%."""
 _RATE_DROP = 0.1
 """In one rate, or in the two together."""
+_NEW_GROUPS = 0.25
 _ERROR_RISE = 1.2
 _FEWEST_ROWS_A_LEVEL, _LONG_TAIL = 10, 0.002
 
@@ -56,14 +57,14 @@ def input_alarms(reference: Reference, inputs: list[Input], batch: Batch) -> Ite
 
 
 def group_alarms(reference: Reference, batch: Batch) -> Iterator[Alarm]:
-    """A group column that has mostly new values. Nothing else can then be checked by group."""
+    """A group column in which many rows have new values. Nothing else can be checked for those groups."""
     for column in dict.fromkeys(group[0] for group in batch if group):
         counts = []
         for sums in (reference.held_out, batch) if reference.labels(str(column)) else ():
             known = sum(sums[group]["rows"] for group in reference.held_out if group[:1] == (column,) and group in sums)
             counts.append((float(sums[EVERYONE]["rows"] - known), float(sums[EVERYONE]["rows"])))
         before, now = [unseen / rows for unseen, rows in counts] or (0, 0)
-        if now - before > 0.5 and _beyond_chance(counts, reference, ALPHA / len(batch)):
+        if now - before > _NEW_GROUPS and _beyond_chance(counts, reference, ALPHA / len(batch)):
             yield Alarm("input", EVERYONE, "unseen", before, now, column=column)
 
 

@@ -4,6 +4,7 @@ python tests/formats/record.py
 """
 
 import json
+import os
 import shutil
 import tempfile
 import zipfile
@@ -17,6 +18,7 @@ import pandas as pd
 import mlpipe
 from mlpipe.training import loading
 
+HERE = Path(__file__).resolve()
 FEW_TREES = {"n_estimators": 3, "num_leaves": 4}
 NUMBERS = {"marker": {"type": "number"}, "noise": {"type": "number"}}
 EVERY_TYPE = NUMBERS | {
@@ -139,6 +141,7 @@ def main():
         rows.to_parquet(folder / name / "rows.parquet")
     for name, keys in CONTRACTS.items():
         (folder / f"{name}.yaml").write_text(json.dumps({"name": name, "data": "incoming/", **keys}, indent=1))
+    os.chdir(folder)  # MLflow notes the current folder.
     with mlpipe.up(folder / "binary.yaml", prefect_port=0, mlflow_port=0, dashboard_port=0):
         for name in CONTRACTS:
             # Small blocks, so that what is stored only for large data is stored too.
@@ -149,7 +152,7 @@ def main():
                 scored = mlpipe.predict(folder / f"{name}.yaml", table()[:5], model=model).drop(columns=list(table()))
                 answers.setdefault(name, {})[model] = json.loads(scored.to_json(orient="records"))
     (folder / "answers.json").write_text(json.dumps(answers))
-    with zipfile.ZipFile(Path(__file__).with_name(f"{mlpipe.__version__}.zip"), "w", zipfile.ZIP_LZMA) as archive:
+    with zipfile.ZipFile(HERE.with_name(f"{mlpipe.__version__}.zip"), "w", zipfile.ZIP_LZMA) as archive:
         for file in sorted(filter(is_worth_keeping, folder.rglob("*"))):
             archive.write(file, file.relative_to(folder))
 

@@ -283,4 +283,11 @@ def test_a_threshold_is_on_the_scale_of_the_scores_and_on_record(data):
         audit(FRAME, ["sex"], threshold=50)
     FRAME.assign(risk=FRAME.risk * 100).to_parquet(data / "a.parquet")
     source = audit(data, ["sex"], threshold=50).to_dict()["source"]
-    assert source == {"data": str(data), "label": "y", "prediction": None, "score": "risk", "threshold": 50}
+    assert source == {
+        "data": str(data),
+        "label": "y",
+        "positive": "1",
+        "prediction": None,
+        "score": "risk",
+        "threshold": 50,
+    }

@@ -64,7 +64,7 @@ def test_monitor_exits_by_its_verdict_and_keeps_a_history(live, capsys):
     assert "estimated" in capsys.readouterr().out
     report = live.root / "page.html"
     assert main(["monitor", str(live.path), str(live.root / "bad.parquet"), "--json", "--report", str(report)]) == 3
-    assert alarms(json.loads(capsys.readouterr().out), "input") == [("income", {})]
+    assert alarms(json.loads(capsys.readouterr().out), "input") == [("income", {}), ("sex", {})]
     assert "income has moved up" in report.read_text() and "<script>" not in report.read_text()
 
     status = mlpipe.status(live.path)
@@ -193,7 +193,7 @@ def test_respelled_groups_are_still_watched_and_unknown_ones_raise_an_alarm(live
 
     rows = batch(3)
     assert findings(rows.assign(sex=rows.sex.str.swapcase()))["groups"] == findings(rows)["groups"]
-    [alarm] = findings(rows.assign(sex=rows.sex + "?"))["alarms"]
+    [alarm] = findings(rows.assign(sex=rows.sex.astype(str) + "?"))["alarms"]
     assert (alarm["column"], alarm["measure"]) == ("sex", "unseen")
 
 
