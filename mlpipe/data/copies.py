@@ -29,6 +29,7 @@ _MOST_VALUES_OF_A_SCALE = 50
 _LARGE_SET, _LARGEST_SHARE = 10, 0.05
 _MOST_DISAGREEMENT = 0.2
 """As a share of how often two rows taken at random have different labels."""
+_LIKE_STRANGERS, _SETS_TO_TELL = 0.6, 30
 _LONGEST_CHAIN = 50
 _NO_HASHES = np.zeros(0, np.uint64)
 
@@ -133,6 +134,9 @@ def _links(contract: Contract, parts: list[Part], combinations: float, slice_: i
         rows, units = rows[~in_common], units[~in_common]
     first = rows.key.groupby(units).transform("min").to_numpy()
     moved, copies = rows.key.to_numpy() != first, int(pd.Index(units).duplicated().sum())
+    # Such sets still stay on one side, in case some are copies, but their rows count as separate evidence.
+    are_people = bool(target) and np.isfinite(combinations) and disagreement.mean() >= _LIKE_STRANGERS * chance
+    copies = 0 if are_people and times == 1 and len(disagreement) >= _SETS_TO_TELL else copies
     look_alikes = None if all_common else is_common.index[is_common].to_numpy()
     return Copies(rows.key.to_numpy()[moved], first[moved], look_alikes, copies, labels_agree)
 

@@ -15,7 +15,7 @@ from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Outcome
 from mlpipe.training.assessment import Assessment, Failures, assess, assess_outcome
 from mlpipe.training.candidates import Candidate, candidates_of, repairs_of
-from mlpipe.training.selection import HeldOut, NeedsHints, Outlook, Selection, select
+from mlpipe.training.selection import UNREPAIRED_FAILED, HeldOut, NeedsHints, Outlook, Selection, select
 
 GAP_WIDENING, OVERALL_WIDENING = 1.04, 1.2
 """The folds' fits share most of their rows, and the model that ships is yet another fit. Intervals allow for both."""
@@ -63,7 +63,7 @@ def select_and_audit(
     pooled = audit_of(selection.chosen, failed_before)
     audit = task.judge(pooled.assessment.tally, task.contract.fairness, failed_before=failed_before)
     if audit.failures and not (audit.clears or selection.refusal or selection.chosen.repair_of):
-        failed = [*failed_before, *audit.failures]
+        failed = [*failed_before, *(failure | {UNREPAIRED_FAILED: True} for failure in audit.failures)]
         if (again := choose(failed)).chosen.repair_of:
             return again, audit_of(again.chosen, failed)
     return selection, pooled

@@ -16,6 +16,8 @@ from mlpipe.training.monotone import may_repair
 
 SMALL_COST = 0.01
 """What may be given up only to prove a model, in the units of `max_repair_cost`."""
+UNREPAIRED_FAILED = "in_this_run"
+"""Marks a failure of this run's first choice, which had only just cleared the gate on the rows to select on."""
 _SIMPLEST_FIRST = ("logistic_regression", "linear_regression", "decision_tree")
 _CANDIDATES_TO_REPAIR = 2
 _TRIVIAL_LOSS, _LARGEST_LOSS = 0.002, 0.02
@@ -50,6 +52,10 @@ class Outlook:
     """How much evidence it has, as a multiple of what the rows to select on have."""
     is_on_other_rows: bool
     """A near miss on the rows to select on may then well fail."""
+
+    @property
+    def needs_repair(self) -> bool:
+        return any(failure.get(UNREPAIRED_FAILED) for failure in self.failed_before)
 
 
 @dataclass(frozen=True)
@@ -102,9 +108,10 @@ class _Selector:
         first = favourites[0]
         if self.audit.verdict == "not_audited" and self.audit.clears:
             return first, []
-        if self.can_be_proven and (proven := next(filter(self.is_proven, favourites), None)):
+        may_stay = not self.outlook.needs_repair
+        if may_stay and self.can_be_proven and (proven := next(filter(self.is_proven, favourites), None)):
             return proven, []
-        if self.is_safe(first):
+        if may_stay and self.is_safe(first):
             limit = policy.max_repair_cost if policy.require_pass else min(SMALL_COST, policy.max_repair_cost)
             proof = self._proof(first, limit)
             return proof or first, [proof] if proof else []

@@ -194,3 +194,13 @@ def test_samples_of_adult_pass_and_the_claims_hold_on_the_rest(folder, reference
         fresh = mlpipe.audit(rest, "income", ">50K", "prediction", groups=["sex"], slices=False).to_dict()["groups"][0]
         assert max(abs(fresh[key]["value"]) for key in ("sensitivity_gap", "specificity_gap")) <= 0.1
     assert verdicts.count("pass") >= 2
+
+
+def test_people_who_look_alike_count_as_separate_evidence(folder):
+    frame = patients(3000, strength=1)
+    result = folder.add("a", frame.assign(marker=(4 * frame.marker).round(), noise=(4 * frame.noise).round())).run()
+    group = result["audit"]["groups"][0]
+    counts = [count for each in result["audit"]["groups"] for count in (each["tn"], each["tn"] + each["fp"])]
+    low, high = confint_proportions_2indep(*counts, method="newcomb")
+    assert (group["specificity_gap"]["high"] - group["specificity_gap"]["low"]) / (high - low) < 1.06
+    assert result["split"]["copies"] == 0
