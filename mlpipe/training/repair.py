@@ -1,6 +1,6 @@
 """What a repair knows of each row's groups: the groups themselves, or a model's chances of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,9 @@ def _layout(task: Task, table: pa.Table) -> Layout:
 
 def _fit(task: Task, table: pa.Table, batch: Batch, layout: Layout) -> Membership:
     contract, label = task.contract, batch.y if task.classes else None
-    return fit_membership(
-        batch.x.for_trees(), groups_of(table, contract), label, contract.fairness, contract.seed, layout
-    )
+    # Cross-fitted effects give a category several values, and trees would learn those in place of the one in scoring.
+    x = replace(batch.x, folds=None).for_trees()
+    return fit_membership(x, groups_of(table, contract), label, contract.fairness, contract.seed, layout)
 
 
 def _chances(models: list[Membership], batches: list[Batch]) -> np.ndarray:

@@ -79,8 +79,8 @@ def test_the_challenger_must_be_better_and_a_rollback_lasts(folder):
         ({"columns": CONTRACT["columns"] | {"noise": {"type": "number", "feature": False}}}, "it uses noise"),
         ({"operating_point": {"min_specificity": 0.99}}, "operating point"),
         ({"algorithms": ["decision_tree"]}, "no longer lists its algorithm"),
-        ({"reading": {"missing_values": ["east"]}}, "may have learned from the test rows"),
-        ({"id": "patient"}, "may have learned from the test rows"),
+        ({"reading": {"missing_values": ["east"]}}, "may have learned from the audited rows"),
+        ({"id": "patient"}, "may have learned from the audited rows"),
     ],
 )
 def test_a_champion_that_no_longer_fits_is_replaced_and_never_compared(folder, changes, why):
