@@ -45,8 +45,9 @@ def test_a_run_killed_at_each_stage_leaves_a_champion_and_the_next_one_finishes(
     folder.contract(algorithms=ALGORITHMS, fairness=None).add("first", patients(1000)).run()
     stages = ["Validating", "rows read", "Split by", "Trained", "Auditing", "logging to MLflow", "Registered"]
     for number, words in enumerate(stages, 1):
-        frame = patients(1000, number)
-        folder.add(f"batch{number}", frame.assign(noise=frame.noise + 2**number * (frame.ill == "yes")))
+        # A new operating point makes each of these runs a promotion.
+        folder.contract(algorithms=ALGORITHMS, fairness=None, operating_point={"threshold": 0.3 + number / 100})
+        folder.add(f"batch{number}", patients(1000, number))
         run = start_run(folder)
         wait_for(run, words)
         run.kill()
