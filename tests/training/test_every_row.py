@@ -125,15 +125,15 @@ def test_a_champion_that_memorises_is_compared_on_answers_from_fits_that_did_not
 
 
 def test_a_small_repair_is_made_only_where_it_proves_the_model(folder):
-    proven = folder.add("a", unequal(6000, 0, 0.24)).run()
+    proven = folder.add("a", unequal(6000, 0, 0.26)).run()
     assert proven["audit"]["verdict"] == "pass" and proven["repair"], proven["reason"]
     assert proven["repair"]["to_prove"]
     assert proven["repair"]["cost"] <= 0.01 and proven["repair"]["audit_before"]["verdict"] == "inconclusive"
     fresh = mlpipe.audit(
-        mlpipe.predict(folder.path, unequal(60_000, 5, 0.24)), "ill", "yes", "prediction", groups=["sex"]
+        mlpipe.predict(folder.path, unequal(60_000, 5, 0.26)), "ill", "yes", "prediction", groups=["sex"]
     )
     assert fresh.verdict == "pass"
-    small = folder.contract(name="small").add("a", unequal(500, 0, 0.24)).run()
+    small = folder.contract(name="small").add("a", unequal(500, 0, 0.26)).run()
     assert (small["audit"]["verdict"], small["repair"]) == ("inconclusive", None)
 
 
