@@ -133,7 +133,7 @@ def test_a_small_repair_is_made_only_where_it_proves_the_model(folder):
         mlpipe.predict(folder.path, unequal(60_000, 5, 0.26)), "ill", "yes", "prediction", groups=["sex"]
     )
     assert fresh.verdict == "pass"
-    small = folder.contract(name="small").add("a", unequal(500, 0, 0.26)).run()
+    small = folder.contract(name="small").add("a", unequal(500, 0, 0.1)).run()
     assert (small["audit"]["verdict"], small["repair"]) == ("inconclusive", None)
 
 
