@@ -1,7 +1,8 @@
 """The one loop that scores every kind of tree: LightGBM's, and scikit-learn's.
 
-It takes a few rows at a time through one tree, level by level and without branches, so that the processor never waits.
-A row that has reached its leaf drops out.
+It takes a few rows at a time through one tree, without branches, so that the processor never waits. In a small tree
+every split is tried on all of them, which the processor does for many rows at once. In a large one they go down
+level by level, and a row that has reached its leaf drops out.
 """
 
 import os
@@ -14,6 +15,8 @@ from typing import Any
 import numpy as np
 
 _ROWS_TOGETHER, _ROWS_A_THREAD = 256, 8192
+_NODES_A_ROW = 2
+"""A tree is small if it has no more nodes than this for each of the rows that go through it together."""
 _LARGEST = np.finfo(np.float32).max
 _steps_to_interpret = 150_000
 """Loading the compiled loop takes about as long as this many steps in Python, so a row or two is scored without it."""
@@ -21,7 +24,7 @@ _steps_to_interpret = 150_000
 
 @dataclass(frozen=True)
 class Trees:
-    """The nodes of all trees, end to end. A leaf leads to itself."""
+    """The nodes of all trees, end to end, each before its children. A leaf leads to itself."""
 
     roots: np.ndarray
     columns: np.ndarray
@@ -100,28 +103,44 @@ def _add_leaves(
     place, together, width = np.uint64, np.uint64(_ROWS_TOGETHER), values.shape[1]
     cells = np.empty(2 * len(x) * _ROWS_TOGETHER, np.float32)
     nodes, moving = np.empty(_ROWS_TOGETHER, np.uint32), np.empty(_ROWS_TOGETHER, np.uint32)
+    totals = np.empty((groups * width, _ROWS_TOGETHER))
     for first in range(start, stop, _ROWS_TOGETHER):
         count = min(_ROWS_TOGETHER, stop - first)
         for column in range(len(x)):
+            cell = place(2 * column) * together
             for row in range(count):
-                value, cell = x[column, first + row], 2 * column * _ROWS_TOGETHER + row
-                cells[cell] = value if value == value else np.inf
-                cells[cell + _ROWS_TOGETHER] = value if value == value else -np.inf
+                value = x[column, place(first) + place(row)]
+                cells[cell + place(row)] = value if value == value else np.float32(np.inf)
+                cells[cell + together + place(row)] = value if value == value else np.float32(-np.inf)
+        totals[:] = 0
         for tree in range(len(roots)):
-            for row in range(count):
-                nodes[row], moving[row] = roots[tree], row
-            left = place(count)
-            while left:
-                kept = place(0)
-                for turn in range(left):
-                    its_row = place(moving[turn])
-                    node = place(nodes[its_row])
-                    goes_right = cells[place(slots[node]) * together + its_row] > thresholds[node]
-                    child = place(children[node + node + place(goes_right)])
-                    nodes[its_row], moving[kept] = child, its_row
-                    kept += place(children[child + child] != child)
-                left = kept
-            for output in range(width):
-                target = tree % groups * width + output
+            root, end = int(roots[tree]), int(roots[tree + 1]) if tree + 1 < len(roots) else len(slots)
+            nodes[:] = root
+            if end - root <= _NODES_A_ROW * count:
+                for split in range(root, end):
+                    here, lower, upper = np.uint32(split), children[2 * split], children[2 * split + 1]
+                    cell, threshold = place(slots[split]) * together, thresholds[split]
+                    for row in range(count if lower != here else 0):
+                        onward = upper if cells[cell + place(row)] > threshold else lower
+                        nodes[row] = max(nodes[row], onward if nodes[row] == here else np.uint32(0))
+            else:
                 for row in range(count):
-                    out[place(first + row), place(target)] += values[nodes[row], place(output)]
+                    moving[row] = row
+                left = place(count)
+                while left:
+                    kept = place(0)
+                    for turn in range(left):
+                        its_row = place(moving[turn])
+                        node = place(nodes[its_row])
+                        goes_right = cells[place(slots[node]) * together + its_row] > thresholds[node]
+                        child = place(children[node + node + place(goes_right)])
+                        nodes[its_row], moving[kept] = child, its_row
+                        kept += place(children[child + child] != child)
+                    left = kept
+            for output in range(width):
+                target = place(tree % groups * width + output)
+                for row in range(count):
+                    totals[target, row] += values[nodes[row], place(output)]
+        for output in range(len(totals)):
+            for row in range(count):
+                out[first + row, output] = totals[output, row]

@@ -135,6 +135,7 @@ def _defused(texts: pa.Array) -> pa.Array:
 
 def _writer(sink: Any, schema: pa.Schema, text_format: str) -> Any:
     if not text_format:
-        return pq.ParquetWriter(sink, schema)
+        # Under the usual limit of 1 MB, most of the time goes to dictionaries of numbers that never repeat.
+        return pq.ParquetWriter(sink, schema, dictionary_pagesize_limit=1 << 16)
     options = pyarrow.csv.WriteOptions(delimiter="\t" if text_format == "tsv" else ",")
     return pyarrow.csv.CSVWriter(sink, schema, write_options=options)

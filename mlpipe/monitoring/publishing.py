@@ -9,6 +9,7 @@ from mlpipe.data.project import Project
 from mlpipe.io.storage import Storage
 from mlpipe.monitoring.history import Check, last_checks, page_of
 from mlpipe.report.monitoring import MOST_CHECKS, monitoring_page
+from mlpipe.tracking.champion import embedded_champion
 from mlpipe.tracking.names import MOST_GROUP_METRICS, safe_names
 from mlpipe.tracking.store import experiment_id, open_store, reaching_mlflow
 
@@ -33,6 +34,7 @@ def publish_checks(project: Project, checks: list[Check]) -> None:
             client.log_batch(run, [Metric(name, value, time, check["step"]) for name, value in _series(check).items()])
         client.log_text(run, page, "monitoring.html")
         client.set_terminated(run)
+    embedded_champion(project)  # The store has changed. Asking now spares the next command its import of MLflow.
 
 
 def _run(client: "MlflowClient", project: Project) -> str:

@@ -34,6 +34,16 @@ def test_trees_score_exactly_as_in_lightgbm(params, is_compiled, monkeypatch):
     assert (lightgbm_trees.margins(text, fresh) == expected.reshape(300, -1)).all()
 
 
+@pytest.mark.parametrize("leaves", [20, 100, 400])
+def test_small_and_large_trees_score_exactly_in_a_batch_of_any_size(leaves):
+    random = np.random.default_rng(0)
+    x = np.where(random.random((1500, 3)) < 0.1, np.nan, random.normal(size=(1500, 3))).astype(np.float32)
+    text = lightgbm_trees.grow(x, random.normal(size=1500), None, {"num_leaves": leaves, "min_data_in_leaf": 1}, 3)
+    expected = lightgbm_trees.booster(text).predict(x)
+    for rows in (1500, 257, 30, 0):
+        assert (lightgbm_trees.margins(text, x[:rows])[:, 0] == expected[:rows]).all()
+
+
 def routes(rows, strength):
     """The outcome depends on the pair of two categories, and on neither alone."""
     random = np.random.default_rng(0)
