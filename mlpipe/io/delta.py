@@ -1,11 +1,10 @@
-"""Read one version of a Delta Lake table. Nothing heavy is imported here, so that an idle run stays quick."""
+"""What a Delta Lake table's log says. Nothing heavy is imported here, so that an idle run stays quick."""
 
 import hashlib
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import unquote
 
 from deltalake import DeltaTable
@@ -13,9 +12,6 @@ from deltalake.exceptions import DeltaError
 
 from mlpipe.errors import FileError
 from mlpipe.io.files import filesystem
-
-# One stream, so that rows come in the same order every time.
-_IN_ORDER = {"datafusion.execution.target_partitions": "1"}
 
 
 @contextmanager
@@ -32,14 +28,20 @@ def open_delta(url: str, version: int | None = None) -> Iterator[DeltaTable]:
 
 
 def live_version(url: str) -> tuple[int, str, float, int]:
-    """The version; a name and a time for its rows, which compaction and other upkeep do not change; and its bytes."""
+    """The version; a name and a time for its rows, which compaction and other upkeep do not change; and its bytes.
+
+    The name ends in the earliest version that the log, as far back as it reaches, shows to have the same rows.
+    """
     with open_delta(url) as table:
-        changes = (commit for commit in table.history() if _changes_rows(url, commit["version"]))
-        last = next(changes, {"version": table.version()})
+        since, modified = table.version(), 0
+        for commit in table.history():
+            if commit["version"] != since or _changes_rows(url, since):
+                modified = commit.get("timestamp", 0)
+                break
+            since -= 1
         size = sum(table.get_add_actions().column("size_bytes").to_pylist())
         columns = hashlib.sha256(str([(field.name, field.type) for field in table.schema().fields]).encode())
-        name = f"{table.metadata().id}:{last['version']}:{columns.hexdigest()[:8]}"
-        return table.version(), name, last.get("timestamp", 0) / 1000, size
+        return table.version(), f"{table.metadata().id}:{columns.hexdigest()[:8]}:{since}", modified / 1000, size
 
 
 def _changes_rows(url: str, version: int) -> bool:
@@ -58,8 +60,3 @@ def foreign_files(url: str) -> list[str]:
     with open_delta(url) as table:
         live = set(map(unquote, table.get_add_actions().column("path").to_pylist()))
     return [name for name in found if name not in live]
-
-
-def scan(table: DeltaTable, names: list[str]) -> Any:
-    """A stream of Arrow batches, with deletion vectors applied and partition values filled in."""
-    return table.scan(names, session_config=_IN_ORDER)

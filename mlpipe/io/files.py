@@ -51,6 +51,11 @@ class DataFile:
     version: int | None = None
     """Of a Delta table, which counts as one file."""
 
+    def has_rows_of(self, signature: str, version: int) -> bool:
+        """Whether a Delta table is as it was when seen so. Cleaning its log up changes the signature too."""
+        table, _, since = self.signature.rpartition(":")
+        return self.version is not None and signature.startswith(f"{table}:") and int(since) <= version <= self.version
+
     @property
     def is_workbook(self) -> bool:
         return self.version is None and _WORKBOOK_NAME.fullmatch(self.name) is not None

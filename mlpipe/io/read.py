@@ -4,19 +4,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from mlpipe.contract.columns import Reading
 from mlpipe.errors import FileError, InputError, listed
-from mlpipe.io.cells import without_views
 from mlpipe.io.files import DataFile, Listing, find_files, without_secrets
 from mlpipe.io.frames import table_from_frame as table_from_frame
 from mlpipe.io.habits import with_habits
 from mlpipe.io.headers import folded, select_headers
-from mlpipe.io.parquet import BATCH_BYTES, open_parquet
+from mlpipe.io.parquet import open_parquet
 from mlpipe.io.sheets import find_layout, plan_blocks, read_cells
 from mlpipe.io.stray_rows import Strays, find_strays, is_stray
+
+if TYPE_CHECKING:
+    from mlpipe.io.delta_rows import DeltaPart
 
 Keys = dict[str, str | None]
 
@@ -28,7 +31,7 @@ _MOST_SLICES = 4
 
 @dataclass(frozen=True)
 class Piece:
-    """What one task reads: a run of Parquet row groups, a block of a large text file, or any other file whole."""
+    """What one task reads: a run of row groups or of a Delta table's files, a block of text, or a whole file."""
 
     file: DataFile
     index: int
@@ -43,6 +46,8 @@ class Piece:
     """Of a slice, counted from the first of its row groups."""
     offset: int | None = None
     """Where a block of text starts."""
+    delta_parts: tuple["DeltaPart", ...] | None = field(default=None, compare=False)
+    """None for all."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +65,7 @@ class Batch:
 def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
     with naming(file):
         if file.version is not None:
-            from mlpipe.io.delta import open_delta
-
-            with open_delta(file.url, file.version) as table:
-                return [Piece(file, 0, 0, table.count(), len(table.schema().fields))]
+            return _delta_pieces(file)
         if file.is_text:
             width, blocks = plan_blocks(file, reading)
             firsts = accumulate((rows for _, rows in blocks), initial=0)
@@ -75,6 +77,15 @@ def plan_pieces(file: DataFile, reading: Reading) -> list[Piece]:
             return [Piece(file, 0, 0, 0)]
         with open_parquet(file) as parquet:
             return _runs(file, parquet.group_rows, parquet.width, parquet.batch_rows(rows_a_piece(parquet.width)))
+
+
+def _delta_pieces(file: DataFile) -> list[Piece]:
+    from mlpipe.io.delta_rows import delta_parts, delta_schemas
+
+    width = len(delta_schemas(file)[0])
+    parts = delta_parts(file, rows_a_piece(width))
+    runs = _runs(file, [part.rows for part in parts], width, rows_a_piece(width))
+    return [replace(run, delta_parts=tuple(parts[place] for place in run.row_groups or ())) for run in runs]
 
 
 def sliced(pieces: list[Piece]) -> list[Piece]:
@@ -134,20 +145,13 @@ def _parquet_tables(piece: Piece, columns: Iterable[str] | None) -> Iterator[tup
 
 
 def _delta_tables(piece: Piece, columns: Iterable[str] | None) -> Iterator[tuple[pa.Table, Keys]]:
-    from mlpipe.io.delta import open_delta, scan
+    from mlpipe.io.delta_rows import delta_parts, delta_schemas, delta_tables
 
-    with open_delta(piece.file.url, piece.file.version) as delta:
-        stored = [field.name for field in delta.schema().fields]
-        names, keys = _choose(stored, piece.file, columns)
-        stream = pa.RecordBatchReader.from_stream(scan(delta, names or stored[:1]))
-        held, rows, size = list[pa.RecordBatch](), 0, 0
-        for batch in stream:
-            if rows + len(batch) > rows_a_piece(len(stored)) or size > BATCH_BYTES:
-                yield without_views(pa.Table.from_batches(held, stream.schema)).select(names), keys
-                held, rows, size = [], 0, 0
-            held.append(batch)
-            rows, size = rows + len(batch), size + batch.nbytes
-        yield without_views(pa.Table.from_batches(held, stream.schema)).select(names), keys
+    file, stored = piece.file, delta_schemas(piece.file)[0].names
+    (names, keys), most = _choose(stored, file, columns), rows_a_piece(len(stored))
+    parts = delta_parts(file, most) if piece.delta_parts is None else piece.delta_parts
+    for table in _between(delta_tables(file, parts, names, most), piece.start, piece.stop):
+        yield table, keys
 
 
 def read_file(file: DataFile, reading: Reading, columns: Iterable[str] | None = None) -> Iterator[pa.Table]:
@@ -184,10 +188,9 @@ def file_schema(file: DataFile, reading: Reading) -> pa.Schema:
     """The columns that `read_piece` gives, from a Parquet file's footer or the start of a CSV file."""
     with naming(file):
         if file.version is not None:
-            from mlpipe.io.delta import open_delta
+            from mlpipe.io.delta_rows import delta_schemas
 
-            with open_delta(file.url, file.version) as table:
-                schema = without_views(pa.Table.from_batches([], pa.schema(table.schema().to_arrow()))).schema
+            schema = pa.schema((field.name, field.type) for field in delta_schemas(file)[0])
         elif file.is_text:
             schema = pa.schema((name, pa.string()) for name in find_layout(file, reading).names)
         elif _is_blank(file):

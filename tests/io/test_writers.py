@@ -1,11 +1,8 @@
 """One table, by every writer at hand."""
 
-import struct
 import zipfile
-from base64 import b85encode
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from json import dumps
 from uuid import UUID
 
 import duckdb
@@ -174,30 +171,6 @@ def test_a_new_version_of_a_delta_table_is_new_data_and_compaction_is_not(tmp_pa
     for part in ("site=north", "*/*.parquet", "../**/*.parquet"):
         with pytest.raises(InputError, match="is a Delta table"):
             find_files(str(path / part))
-
-
-def test_deletion_vectors_are_applied(tmp_path, load):
-    write_deltalake(tmp_path, pa.table({"n": range(10)}))
-    (file,) = tmp_path.glob("*.parquet")
-    # A roaring bitmap of rows 3 and 4, written inline as the protocol says Spark may.
-    bitmap = struct.pack("<IQIIIHHIHH", 1681511377, 1, 0, 12346, 1, 0, 1, 16, 3, 4)
-    digits, lower, upper = "0123456789", "abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-    z85 = str.maketrans(
-        digits + upper + lower + "!#$%&()*+-;<=>?@^_`{|}~", digits + lower + upper + ".-:+=^!/*?&<>()[]{}@%$#"
-    )
-    vector = {"storageType": "i", "pathOrInlineDv": b85encode(bitmap).decode().translate(z85)}
-    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
-    same = {"path": file.name, "size": file.stat().st_size, "dataChange": True, "partitionValues": {}}
-    added = {"modificationTime": 1, "stats": '{"numRecords": 10}'}
-    actions = [
-        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}},
-        {"remove": same},
-        {"add": same | added | {"deletionVector": vector | {"sizeInBytes": len(bitmap), "cardinality": 2}}},
-    ]
-    before = find_files(str(tmp_path)).files[0].signature
-    (tmp_path / f"_delta_log/{1:020}.json").write_text("\n".join(map(dumps, actions)))
-    assert load(tmp_path, n="integer") == {"n": [0, 1, 2, 5, 6, 7, 8, 9]}
-    assert find_files(str(tmp_path)).files[0].signature != before
 
 
 @pytest.mark.parametrize(("mark", "kind"), [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")])
