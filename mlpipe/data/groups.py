@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from mlpipe.contract.policy import GroupRule, Policy
-from mlpipe.data.names import words_of
+from mlpipe.data.names import numbers_are_names, words_of
 from mlpipe.errors import InputError
 from mlpipe.limits import MAX_GROUP_LABEL_LENGTH, MAX_GROUP_VALUES
 
@@ -114,6 +114,28 @@ def refuse_id_like(column: str, values: int, rows: int) -> None:
         raise InputError(
             f"{column!r} cannot be a group: with {values:,} different values in {rows:,} rows, "
             f"it looks like an id, a measurement or free text. {_ADVICE}"
+        )
+
+
+def is_meant_by_value(rule: GroupRule) -> bool:
+    """Whether a rule without cuts shows that each number is a group, as `cuts: []` does."""
+    return "cuts" in rule.model_fields_set or rule.reference is not None or numbers_are_names(rule.column)
+
+
+def many_numbers(labels: Collection[str]) -> list[float]:
+    """The labels that are numbers, if most are, and they are too many for a group each."""
+    numbers = [float(label) for label in labels if re.fullmatch(r"-?\d+(\.\d+)?(e-\d+)?", label)]
+    return numbers if len(set(numbers)) > max(MOST_NUMBERED_GROUPS, len(labels) / 2) else []
+
+
+def refuse_uncut_numbers(rule: GroupRule, labels: Collection[str]) -> None:
+    if rule.gate and not is_meant_by_value(rule) and (numbers := many_numbers(labels)):
+        cuts = ", ".join(f"{cut:.15g}" for cut in cuts_for(rule.column, np.array(numbers)))
+        raise InputError(
+            f"the group column {rule.column!r} holds {len(numbers):,} different numbers and has no cuts. A group for "
+            "each would be too small to judge, so a model could fail a whole range unseen. Give it `type: number`, "
+            f"and under `groups` write `{{column: {rule.column}, cuts: [{cuts}]}}`. "
+            "If the numbers are codes, write `cuts: []`."
         )
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from mlpipe.contract.columns import Column
 from mlpipe.drafting.drafted import MOST_UNREADABLE, Drafted, share
 from mlpipe.drafting.numbers import find_unit, shapes, try_number, why_a_code
-from mlpipe.errors import listed
+from mlpipe.errors import FileError, listed
 from mlpipe.io.cast import conform
 from mlpipe.io.cells import (
     BLANKS,
@@ -26,7 +26,7 @@ from mlpipe.io.cells import (
     is_text,
     plain,
 )
-from mlpipe.io.dates import DAY_FIRST, MONTH_FIRST
+from mlpipe.io.dates import DAY_FIRST, MONTH_FIRST, ZONE_NAME
 from mlpipe.limits import MAX_VECTOR_SIZE
 
 _TRIAL_ROWS = 500
@@ -201,6 +201,7 @@ def _exporters_format(column: Drafted, texts: pa.Array) -> str | None:
 
 
 def _try_datetime(column: Drafted, texts: pa.Array) -> bool:
+    _refuse_unclear_zones(column, texts)
     spelling = _exporters_format(column, texts)
     if not spelling and not _may_be(column, texts, {"type": "datetime"}):
         return False
@@ -218,6 +219,18 @@ def _try_datetime(column: Drafted, texts: pa.Array) -> bool:
     column.retype(**settings)
     _mark_missing(column, words, "no date")
     return True
+
+
+def _refuse_unclear_zones(column: Drafted, texts: pa.Array) -> None:
+    if share(texts[:_TRIAL_ROWS], ZONE_NAME) > 0.5:
+        zoneless = pc.replace_substring_regex(texts, ZONE_NAME, r"\1\3")
+        if _may_be(column, zoneless, {"type": "datetime"}):
+            odd = (re.search(ZONE_NAME, cell) for cell in column.odd_cells({"type": "datetime"}))
+            if len(names := [zone[2] for zone in odd if zone]) > MOST_UNREADABLE * len(texts):
+                raise FileError(
+                    f"column {column.name!r} has times in {listed(sorted(set(names)))}, which does not name one zone. "
+                    "Export them in UTC or with an offset such as -06:00, or leave the column out with --ignore."
+                )
 
 
 def _may_be(column: Drafted, texts: pa.Array, settings: dict[str, Any]) -> bool:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from mlpipe.data.groups import MOST_NUMBERED_GROUPS, cuts_for
+from mlpipe.data.groups import MOST_NUMBERED_GROUPS, cuts_for, many_numbers
 from mlpipe.data.names import numbers_are_names
 from mlpipe.drafting.drafted import Drafted, share
 from mlpipe.errors import InputError
-from mlpipe.io.cells import BLANKS, USUAL_MARKS, is_bytes, is_na_a_place
+from mlpipe.io.cells import BLANKS, is_bytes
 from mlpipe.io.headers import folded
 from mlpipe.limits import MAX_GROUP_VALUES
 
@@ -52,16 +52,15 @@ def draft_group(column: Drafted) -> str | dict[str, Any]:
         commonest_last = [text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())]
         column.settings["values"] = sorted({folded(text): text for text in commonest_last}.values())
         column.remarks.append("`values` merges spellings that differ only in letter case; add any that are to come")
-    return column.name
+    are_codes = column.type == "category" and many_numbers(column.present.unique().to_pylist())
+    return {"column": column.name, "cuts": []} if are_codes and not numbers_are_names(column.name) else column.name
 
 
 def draft_names(column: Drafted) -> None:
-    """An id or a group: a category, missing under each mark that this or a later file's exporter may write."""
-    seen = [cell for cell in column.conformed({"type": "category"}).table[0].unique().to_pylist() if cell]
-    usual = [mark for mark in USUAL_MARKS if mark != "NA" or not is_na_a_place(seen)]
-    blanks = [cell for cell in seen if cell.lower() in BLANKS and column.type != "category"]
-    markers = dict.fromkeys([*usual, *column.settings.get("missing_values", ()), *blanks])
-    column.retype(type="category", missing_values=list(markers))
+    """An id or a group: a category, whose marks for no value stay so."""
+    seen = column.conformed({"type": "category"}).table[0].unique().to_pylist() if column.type != "category" else []
+    markers = [*column.settings.get("missing_values", ()), *(cell for cell in seen if cell and cell.lower() in BLANKS)]
+    column.retype(type="category", **({"missing_values": list(dict.fromkeys(markers))} if markers else {}))
 
 
 def is_likely_group(column: Drafted) -> bool:

@@ -67,19 +67,21 @@ def listed_texts(values: Iterable[Any] | None) -> tuple[str, ...]:
 def cast_category(array: pa.Array, source: CastSettings) -> Cast:
     listed = source.column.values or source.column.spellings
     if not listed:
-        clean = None if source.markers or len(array) < 1000 else _already_clean(array)
+        clean = None if len(array) < 1000 else _already_clean(array, source.markers)
         return encode(array, source, lambda text: text) if clean is None else clean, None
     texts = listed_texts(listed)
     return encode(array, source, lambda text: as_listed(text, texts)), None
 
 
-def _already_clean(array: pa.Array) -> pa.Array | None:
+def _already_clean(array: pa.Array, markers: tuple[str, ...]) -> pa.Array | None:
     """The column encoded by Arrow alone, if no cell needs respelling. Ids have too many values for Python."""
     if not (pa.types.is_integer(array.type) or is_text(array.type)):
         return None
     encoded = array.dictionary_encode()
     texts = as_text(encoded.dictionary)
     if pc.any(pc.match_substring_regex(texts, r"[^ -~]|^ | $|^$|\.0$|(?i:^(true|false)$)")).as_py():
+        return None
+    if markers and pc.any(pc.is_in(texts, pa.array(listed_texts(markers)))).as_py():
         return None
     return pa.DictionaryArray.from_arrays(encoded.indices, texts, safe=False)
 

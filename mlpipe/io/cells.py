@@ -26,7 +26,7 @@ EXPORTED_BLANKS = frozenset(
 )
 """In lower case, what programs write for no value in a column of any type."""
 USUAL_MARKS = ("NA", "N/A", "NULL", "null", "NaN", "nan", "\\N", ".", "#N/A")
-"""The commonest of those, as they are written. An id or a group is missing in one format if it is in another."""
+"""The commonest of those, as they are written."""
 BLANKS = frozenset(
     EXPORTED_BLANKS
     | {"", "-nan", "nat", "none", "nil", "n.a.", "?", "-", "--", "---", "..", "...", "\u2013", "\u2014"}

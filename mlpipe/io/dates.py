@@ -2,8 +2,9 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,14 @@ from mlpipe.io.cells import DATE_ORDER, FIRM, UNREADABLE, Cast, CastSettings, as
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 TIMESTAMP = pa.timestamp("us")
+ZONE_NAME = r"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[+-]\d\d:?\d\d)?) ?([A-Z]{2,4}T|MSK|\[?[A-Z]\w+/[\w/-]+\]?)( \d{4})?$"
+"""After a time of day, and perhaps before the year."""
+ZONE_HOURS = {
+    "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10,
+    "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "SAST": 2,
+    "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AWST": 8, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
+}
+"""Not CST or IST, which are each in wide use for several zones."""
 
 _MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _EARLIEST, _LATEST = (int(np.datetime64(moment, "us").astype(np.int64)) for moment in (datetime.min, datetime.max))
@@ -86,6 +95,9 @@ def _moment(text: str, source: CastSettings) -> datetime:
     if given:
         with suppress(ValueError):
             return datetime.strptime(re.sub(r"(?<=\.\d{6})\d+", "", text), given)
+    if zone := re.search(ZONE_NAME, text):
+        moment = _moment(text[: zone.end(1)] + (zone[3] or ""), source)
+        return moment if moment.tzinfo else moment.replace(tzinfo=_named_zone(zone[2].strip("[]")))
     # dateutil would read GMT+2 as POSIX does, two hours behind.
     text = _NAMED_OFFSET.sub(lambda zone: f"{zone[1]}{zone[2]:0>2}:{zone[3] or '00'}", text)
     if match := _YEAR_LAST.fullmatch(text):
@@ -155,9 +167,17 @@ def _with_month_name(text: str, source: CastSettings) -> datetime:
     return moment
 
 
+def _named_zone(name: str) -> tzinfo:
+    if name in ZONE_HOURS:
+        return timezone(timedelta(hours=ZONE_HOURS[name]))
+    with suppress(KeyError, OSError):
+        return ZoneInfo(name)
+    raise ValueError("not the name of one zone")
+
+
 def _zone(name: str | None, offset: int | None) -> int | None:
     if name and offset is None:
-        raise ValueError("an abbreviation such as CST names several zones")
+        raise ValueError("not the name of one zone")
     return offset
 
 

@@ -86,7 +86,7 @@ def _checked_floats(cells: pa.Array, source: CastSettings) -> Cast:
     values = array.to_numpy(zero_copy_only=False)
     if source.column.unit == "%":
         _refuse_fractions(cells, values, source)
-    markers = source.markers
+    markers = [float(mark) for mark in source.markers if _MARKED_NUMBER.fullmatch(mark)]
     fine = np.isfinite(values)
     if source.column.type == "integer":
         fine &= values == np.floor(values)
@@ -94,7 +94,7 @@ def _checked_floats(cells: pa.Array, source: CastSettings) -> Cast:
         fine &= values >= 0
     if not markers and np.count_nonzero(fine) == len(array) - array.null_count:
         return array, bad
-    missing = np.isnan(values) | np.isin(values, [float(mark) for mark in markers if _MARKED_NUMBER.fullmatch(mark)])
+    missing = np.isnan(values) | np.isin(values, markers)
     wrong = ~fine & ~missing
     return pa.array(values, mask=missing | wrong), wrong if bad is None else wrong | bad
 

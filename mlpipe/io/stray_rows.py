@@ -34,7 +34,7 @@ _STATISTIC = re.compile(r"(?i)(avg|median|min(imum)?|max(imum)?|count|n|sd|st(d|
 _ANY_TOTAL = r"(?i)^\s*(grand|sub)[- ]?total:?\s*$"
 _MAY_BE_TOTAL = rf"(?i)^(.{{0,40}}[ -]|sub)?({_SUM})([ :].{{0,40}})?$"
 _RULE = r"^\s*[-=+]{3,}\s*$"
-_TOP_ROWS, _LAST_ROWS, _FEWEST_ROWS, _COMPARED_ROWS = 50, 12, 5, 2000
+_TOP_ROWS, _LAST_ROWS, _FEWEST_ROWS, _COMPARED_ROWS, _MOST_MISSES = 50, 12, 5, 2000, 5
 
 
 def find_strays(table: pa.Table, is_start: bool, is_end: bool) -> Strays:
@@ -52,6 +52,8 @@ def find_strays(table: pa.Table, is_start: bool, is_end: bool) -> Strays:
                 found[reason].append(row)
         if len(table) >= _FEWEST_ROWS:
             found[TOTAL] += list(_far_larger(table, labels, np.setdiff1d(marked, found[TOTAL] + found[NOTE])))
+            if is_start:
+                found[TOTAL] += [row for row in _subtotals(table, filled) if row not in found[TOTAL]]
             if is_start and 0 not in found[TOTAL] and _adds_up(table, 0, slice(1, None)):
                 found[TOTAL].append(0)
             if is_end:
@@ -170,7 +172,32 @@ def _footer(table: pa.Table, row: int) -> str | None:
     return TOTAL if _adds_up(table, row, slice(row)) else None
 
 
-def _adds_up(table: pa.Table, row: int, others: slice) -> bool:
+def _subtotals(table: pa.Table, filled: np.ndarray) -> list[int]:
+    """Rows with a gap that each sum the rows since the last such row, and any that then sums those."""
+    for column in (column for column in table.columns[:5] if column.null_count > 1):
+        found, start, misses = list[int](), 0, 0
+        for row in np.flatnonzero(filled & np.asarray(column.is_null())):
+            if _ends_in_sums(table[start : row + 1], 1 if found else _FEWEST_ROWS) or (
+                found and start == row and _ends_in_sums(table.take([*found, row]), 1)
+            ):
+                found, start, misses = [*found, row], row + 1, 0
+            elif (misses := misses + 1) > _MOST_MISSES:
+                break
+        if len(found) > 1:
+            return found
+    return []
+
+
+def _ends_in_sums(rows: pa.Table, fewest: int) -> bool:
+    """The last row may also repeat the name of the group that it closes."""
+    if len(rows) <= fewest:
+        return False
+    last = enumerate(zip(_cells(rows, 0), _cells(rows, -2), _cells(rows, -1), strict=True))
+    others = [place for place, cells in last if not (len(rows) > 2 and cells[0] and len(set(cells)) == 1)]
+    return _adds_up(rows.select(others), len(rows) - 1, slice(-1), fewest)
+
+
+def _adds_up(table: pa.Table, row: int, others: slice, fewest: int = _FEWEST_ROWS) -> bool:
     """A total with no word to it: it has a gap, and each other cell is the sum of many in its column."""
     cells = {place: cell for place, cell in enumerate(_cells(table, row)) if cell.lower() not in BLANKS}
     if len(cells) == table.num_columns or not all(map(_is_number, cells.values())):
@@ -181,7 +208,7 @@ def _adds_up(table: pa.Table, row: int, others: slice) -> bool:
         if not np.isclose(np.nansum(values[others]), values[row], rtol=1e-4):
             return False
         most = max(most, int(np.count_nonzero(np.nan_to_num(values[others]))) if values[row] else 0)
-    return most >= _FEWEST_ROWS
+    return most >= fewest
 
 
 def _cells(table: pa.Table, row: int) -> list[str]:

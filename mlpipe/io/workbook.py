@@ -1,9 +1,11 @@
 """Read one sheet of a workbook as cells of text, as a CSV file of it would hold them."""
 
+import re
 from datetime import timedelta
 from functools import partial
 from statistics import median
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
@@ -24,7 +26,9 @@ def read_sheet(file: DataFile, reading: Reading) -> tuple[Rows, list[dict[bytes,
             has_merges = not file.name.lower().endswith(".ods")  # calamine cannot tell them there
             sheet = _chosen_sheet(book, reading.sheet, has_merges)
             cells = _cells(sheet, sheet.merged_cell_ranges if has_merges else []) if sheet else []
-    except CalamineError:
+            if not has_merges and re.search(rb'rows-spanned="(?!1")', ZipFile(stream).read("content.xml")):
+                raise FileError("it has cells merged down a column, which cannot be read from .ods. Save it as .xlsx.")
+    except (CalamineError, BadZipFile, KeyError):
         raise FileError("it is not a whole workbook, or it has a password. Save it again as .xlsx or CSV.") from None
     return [list(map(_text, row)) for row in cells], list(map(_habits, zip(*cells, strict=True)))
 

@@ -2,6 +2,7 @@
 
 from datetime import datetime, time
 from decimal import Decimal
+from zipfile import ZipFile
 
 import duckdb
 import numpy as np
@@ -12,7 +13,8 @@ from deltalake import DeltaTable, write_deltalake
 
 import mlpipe
 from mlpipe.contract.columns import Column, Reading
-from mlpipe.data.groups import group_labels
+from mlpipe.contract.policy import GroupRule
+from mlpipe.data.groups import group_labels, refuse_uncut_numbers
 from mlpipe.errors import FileError, InputError
 from mlpipe.io import workbook
 from mlpipe.io.files import find_files
@@ -145,9 +147,9 @@ def test_a_workbook_has_limits(data, load, monkeypatch, limit):
 @pytest.mark.parametrize("mark", ["NA", "NULL", "\\N", "."])
 def test_a_mark_is_no_id_and_no_group_even_in_a_later_file(data, load, mark):
     FRAME.to_parquet(data / "a.parquet")
-    columns = draft(data, id="name", groups=["sex"]).columns
+    contract = draft(data, id="name", groups=["sex"])
     FRAME.assign(name=mark, sex=mark).to_csv(data / "b.csv", index=False)
-    cast = load(data, name=columns["name"], sex=columns["sex"])
+    cast = load(data, contract.reading, **contract.columns)
     assert (cast["name"].count(None), cast["sex"].count(None)) == (ROWS, ROWS)
 
 
@@ -291,3 +293,83 @@ def test_a_threshold_is_on_the_scale_of_the_scores_and_on_record(data):
         "score": "risk",
         "threshold": 50,
     }
+
+
+@pytest.mark.parametrize("keeps_name", [False, True])
+def test_subtotals_without_a_label_are_no_rows(data, keeps_name):
+    frame = FRAME.assign(ward=[f"w{ward}" for ward in np.repeat(range(5), [100, 1, 3, 196, 100])])
+    frame.loc[150, "name"] = None
+    lines = [f"{HEADER},ward"]
+    for ward, rows in [*frame.groupby("ward"), ("", frame)]:
+        lines += rows.to_csv(index=False, header=False).splitlines() if ward else []
+        kept = ward if keeps_name and len(rows) > 1 else ""
+        lines.append(f",{rows.risk.sum():.2f},,{rows.y.sum()},{rows.x.sum()},{kept}")
+    (data / "a.csv").write_text("\n".join(lines))
+    (table,) = read_batches(str(data), Reading())
+    assert table["x"].to_pylist() == list(FRAME.x.astype(str))
+
+
+@pytest.mark.parametrize("spanned", [1, 2])
+def test_cells_merged_down_in_an_open_document_are_named(data, load, spanned):
+    names = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    cell = '<table:table-cell table:number-rows-spanned="{}" office:value-type="string"><text:p>{}</text:p>'
+    rows = "".join(
+        f"<table:table-row>{cell.format(*each)}</table:table-cell></table:table-row>"
+        for each in [(1, "ward"), (spanned, "a")]
+    )
+    with ZipFile(data / "a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<doc {names}><table:table table:name="s">{rows}</table:table></doc>')
+    if spanned == 1:
+        assert load(data, ward="category") == {"ward": ["a"]}
+    else:
+        with pytest.raises(FileError, match="merged down a column"):
+            load(data, ward="category")
+
+
+@pytest.mark.parametrize(
+    ("spelling", "hour"),
+    [
+        ("%Y-%m-%d 10:00:00 EST", 15),
+        ("%m/%d/%Y 3:00 PM PDT", 22),
+        ("%a %b %d 10:00:00 CEST %Y", 8),
+        ("%d %b %Y 10:00 GMT", 10),
+        ("%Y-%m-%d 10:00:00 +0800 CST", 2),
+        ("%Y-%m-%d 10:00:00.000 Asia/Tokyo", 1),
+        ("%Y-%m-%dT10:00+09:00[Asia/Tokyo]", 1),
+    ],
+)
+def test_times_that_name_their_zone_are_dates(data, load, spelling, hour):
+    FRAME.assign(seen=DAYS.strftime(spelling)).to_csv(data / "a.csv", index=False)
+    assert load(data, seen=draft(data).columns["seen"])["seen"] == list(DAYS + pd.Timedelta(hours=hour))
+
+
+def test_a_name_of_several_zones_is_named(data):
+    FRAME.assign(seen=DAYS.strftime("%Y-%m-%d 10:00 CST")).to_csv(data / "a.csv", index=False)
+    with pytest.raises(InputError, match="'seen' has times in CST, which does not name one zone"):
+        draft(data)
+    assert "seen" not in draft(data, ignore=["seen"]).features
+
+
+@pytest.mark.parametrize("regions", [["north", "south"], ["EU", "NA"]])
+@pytest.mark.parametrize("mark", ["NA", "NULL", "\\N"])
+def test_a_mark_for_no_value_may_first_come_in_a_later_file(data, load, mark, regions):
+    frame = FRAME.assign(y=RANDOM.choice(["a", "b", "c"], ROWS), job=FRAME.x.map("j{}".format), region=regions * 200)
+    frame.to_parquet(data / "a.parquet")
+    contract = draft(data)
+    frame[:2].assign(y=mark, job=mark, sex=mark).to_csv(data / "b.csv", index=False)
+    later = load(data / "b.csv", contract.reading, **contract.columns)
+    assert (later["y"] + later["job"] + later["sex"], later["region"]) == ([None] * 6, regions)
+
+
+def test_a_group_of_many_numbers_needs_cuts_or_to_be_meant_as_codes(data):
+    ages = [*map(str, range(18, 90)), "> 89"]
+    with pytest.raises(InputError, match=r"72 different numbers.*column: age, cuts: \[40, 65\]"):
+        refuse_uncut_numbers(GroupRule(column="age"), ages)
+    for rule in ({"cuts": []}, {"gate": False}, {"reference": 40}, {"column": "site"}):
+        refuse_uncut_numbers(GroupRule(**{"column": "age"} | rule), ages)
+    refuse_uncut_numbers(GroupRule(column="age"), ages[:12])
+    codes = [f"{code:05}" for code in FRAME.x % 20 + 10]
+    FRAME.assign(dx=[f"{code[2:]}.1" for code in codes]).to_csv(data / "a.csv", index=False)
+    assert draft(data, groups=["dx"]).fairness.groups[0].model_fields_set == {"column", "cuts"}

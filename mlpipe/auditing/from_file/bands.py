@@ -7,8 +7,7 @@ from mlpipe.auditing.from_file.source import AuditInput
 from mlpipe.auditing.from_file.survey import Survey
 from mlpipe.contract.columns import Column
 from mlpipe.contract.policy import GroupRule, Policy
-from mlpipe.data.groups import MOST_NUMBERED_GROUPS, cuts_for
-from mlpipe.data.names import numbers_are_names
+from mlpipe.data.groups import MOST_NUMBERED_GROUPS, cuts_for, is_meant_by_value
 from mlpipe.errors import listed
 from mlpipe.io.arrays import as_floats
 from mlpipe.io.cast import conform
@@ -23,7 +22,7 @@ def with_bands(policy: Policy, survey: Survey, source: AuditInput) -> Policy:
 
 def _banded(rule: GroupRule, survey: Survey, source: AuditInput) -> GroupRule:
     name, counts = rule.column, survey.counts[rule.column]
-    if len(counts) <= MOST_NUMBERED_GROUPS or rule.model_fields_set & {"cuts", "reference"} or numbers_are_names(name):
+    if len(counts) <= MOST_NUMBERED_GROUPS or is_meant_by_value(rule):
         return rule
     cast = conform(with_habits(pa.table({name: list(counts)})), {name: _NUMBER}, source.reading)
     values = np.repeat(as_floats(cast.table[0]), list(counts.values()))
