@@ -28,6 +28,7 @@ CONTRACT = {
     "columns": COLUMNS,
     "fairness": {"groups": ["sex"]},
 }
+LIVE = {"labels": "outcomes/", "scoring": {"data": "to_score/", "out": "scored/", "every": "1h"}}
 
 
 def applicants(rows, seed=0, poorer=0.0, women=0.4, extra=0, regions=3, debt_counts=1.0):

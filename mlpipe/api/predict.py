@@ -15,6 +15,7 @@ from mlpipe.io.frames import table_from_frame
 from mlpipe.io.read import data_listing
 from mlpipe.model.batches import kept_names, score_files, score_table, write_scored
 from mlpipe.model.model import load_model
+from mlpipe.monitoring.large_input import cluster_helper
 from mlpipe.monitoring.reference import FEWEST_ROWS
 from mlpipe.monitoring.watch import Watch, watch_of
 from mlpipe.tracking.lookup import find_model
@@ -30,11 +31,13 @@ def predict(
     model: str | int = "champion",
     explain: bool = False,
     monitor: bool = True,
+    scheduler: str | None = None,
 ) -> Any:
     """The rows, in order, with the model's answer added. `model` is "champion", a version, or a candidate's name.
 
     With `out` they are streamed to that file, and counts and the findings of `monitoring` are returned. Without, they
-    are returned as a DataFrame, and an alarm is a warning.
+    are returned as a DataFrame, and an alarm is a warning. Large files are scored on the Dask cluster of `scheduler`,
+    DASK_SCHEDULER_ADDRESS or a running `up`, if there is one.
     """
     project = load_project(os.fspath(contract))
     if isinstance(data, pd.DataFrame):
@@ -56,7 +59,8 @@ def predict(
     found = find_model(project, str(model))
     loaded = load_model(found.saved)
     watch = watch_of(project.contract, loaded) if monitor else None
-    scored = score_files(loaded, listing.files, project.contract.reading, explain, watch.add if watch else None)
+    watcher, helper = watch.add if watch else None, cluster_helper(project, watch, scheduler)
+    scored = score_files(loaded, listing.files, project.contract.reading, explain, watcher, helper=helper)
     if out is None:
         frame = pa.concat_tables(scored).to_pandas()
         _warn(watch)

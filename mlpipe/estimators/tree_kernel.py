@@ -87,7 +87,7 @@ def load_kernel() -> Callable[..., None]:
         return njit(signature, nogil=True)(_add_leaves)
 
 
-def _add_leaves(
+def _add_leaves(  # noqa: C901  (one function, so that it runs both compiled and as it is)
     x: Any,
     start: int,
     stop: int,

@@ -17,6 +17,7 @@ from mlpipe.io.cells import is_list
 from mlpipe.io.headers import match_headers
 from mlpipe.model.model import Model, Observer
 from mlpipe.model.problems import check_columns, problems
+from mlpipe.model.row_expectations import broken_expectations
 from mlpipe.stored import stored
 
 
@@ -45,7 +46,7 @@ class BasketModel(Model):
         self, raw: pa.Table, explain: bool = False, reading: Reading | None = None, observe: Observer | None = None
     ) -> dict[str, pa.Array]:
         """Every row of a basket gets that basket's answer."""
-        keys, lists, flags = self._read(raw, reading or self.input_reading)
+        keys, lists, flags = self._read(raw, reading or self.input_reading, self.expectations)
         if keys is None:
             best = self.fitted.best_rules(baskets_of(lists))
         else:
@@ -58,7 +59,9 @@ class BasketModel(Model):
     ) -> dict[str, pa.Array]:
         return self._columns(self.fitted.best_rules(self.encoder.encode(table)), explain)
 
-    def _read(self, raw: pa.Table, reading: Reading) -> tuple[np.ndarray | None, pa.ListArray, pa.Array]:
+    def _read(
+        self, raw: pa.Table, reading: Reading, expectations: Iterable[dict[str, Any]] = ()
+    ) -> tuple[np.ndarray | None, pa.ListArray, pa.Array]:
         """Each row's basket, if rows have an id; its items; and the rules of the contract that it breaks."""
         ((name, column),) = self.input_columns.items()
         places = match_headers(raw.column_names, [name, *filter(None, [self.basket])])
@@ -70,7 +73,9 @@ class BasketModel(Model):
         conformed = conform(raw, {name: column}, reading)
         check_columns({name: column}, conformed)
         items = gather(one_array(conformed.table[name]), np.arange(len(raw))).cast(pa.list_(pa.string()))
-        flags = problems({name: column}, conformed)
+        # A rule about a row's one item says nothing of a list.
+        applying = [each for each in expectations if name not in each["columns"] or column is self.input_columns[name]]
+        flags = problems({name: column}, conformed, broken_expectations(applying, raw, reading))
         if not self.basket or self.basket not in places:
             return None, items, flags
         ids = conform(raw, {self.basket: Column(type="category")}, reading).table

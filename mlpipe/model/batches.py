@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +22,23 @@ from mlpipe.tasks.metrics import Outcome
 _BYTES_TO_JOIN, _TABLES_TO_JOIN = 4_000_000, 1000
 
 FileBatch = tuple[DataFile, Batch]
+
+
+class Rows(NamedTuple):
+    """What one call of a model scores, and where it comes from."""
+
+    table: pa.Table
+    parts: list[FileBatch]
+
+
+Answers = dict[str, pa.Array]
+Helper = Callable[[Model, Reading, bool, Iterator[Rows]], Iterator[tuple[Rows, Answers | None]]]
+"""Passes the rows on in order, with the answers for those that it has had scored and watched elsewhere."""
 Watcher = Callable[[pa.Table, Reading, Encoded, Outcome], None]
 """Is shown raw rows, how they are read, their encoding and their answers."""
 
 
-def score_table(
-    model: Model, raw: pa.Table, reading: Reading, explain: bool, watcher: Watcher | None
-) -> dict[str, pa.Array]:
+def score_table(model: Model, raw: pa.Table, reading: Reading, explain: bool, watcher: Watcher | None) -> Answers:
     observe = (lambda _, x, outcome: watcher(raw, reading, x, outcome)) if watcher else None
     return model.score(raw, explain, reading, observe)
 
@@ -39,6 +50,7 @@ def score_files(
     explain: bool = False,
     watcher: Watcher | None = None,
     constants: dict[str, Any] | None = None,
+    helper: Helper | None = None,
 ) -> Iterator[pa.Table]:
     """The rows, in order, with the model's columns and a column for each of the `constants`."""
     # Today's contract says how files are laid out, but what counts as missing is what the model learned with.
@@ -46,10 +58,10 @@ def score_files(
     schema = common_schema(files, reading) if len(files) > 1 else None
     files = [file for file in files if file.size or file.version is not None] or files[:1]
     model = model.for_batches(lambda: (batch.table for _, batch in _tables(files, reading)), reading)
-    for alike in _alike(_tables(files, reading)):
-        table = pa.concat_tables(batch.table for _, batch in alike)
+    stream = (Rows(pa.concat_tables(batch.table for _, batch in run), run) for run in _alike(_tables(files, reading)))
+    for (table, alike), given in helper(model, reading, explain, stream) if helper else zip(stream, repeat(None)):
         try:
-            added = score_table(model, table, reading, explain, watcher)
+            added = given or score_table(model, table, reading, explain, watcher)
         except FileError:
             for file, rows in alike:  # One at a time, to name the file at fault.
                 with naming(file):

@@ -1,5 +1,6 @@
 """A model's inputs, cut into the bins that its encoding learned. Training's drift check and monitoring share them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from mlpipe.features.categories import FIRST_LEVEL, MISSING
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.encoder import Encoder
 from mlpipe.features.parts import label_of
+from mlpipe.io.arrays import as_floats
 
 LAST_LEVEL = 50
 """The rarer values of a category share this bin."""
@@ -25,6 +27,8 @@ class Input:
     edges: np.ndarray | None
     """None for a category."""
     width: int
+    is_encoded: bool = True
+    """A score column that is no feature goes along as it is, and has no place."""
 
     @property
     def missing(self) -> int:
@@ -33,6 +37,9 @@ class Input:
     def bins(self, x: Encoded) -> np.ndarray:
         if self.edges is None:
             return np.minimum(x.codes[:, self.place], LAST_LEVEL)
+        if not self.is_encoded:
+            assert x.cells
+            return cut(as_floats(x.cells.columns[self.column]), self.edges)
         return cut(x.numbers[:, self.place], self.edges)
 
 
@@ -63,8 +70,8 @@ def all_inputs(encoder: Encoder) -> list[Input]:
     return [each for each in (*numbers, *categories) if encoder.types[each.column] != "datetime"]
 
 
-def watched_inputs(encoder: Encoder) -> list[Input]:
-    """Of a vector a few parts, and of a date only its gaps.
+def watched_inputs(encoder: Encoder, score_columns: Mapping[str, np.ndarray] | None = None) -> list[Input]:
+    """Of a vector a few parts, and of a date only its gaps. `score_columns` has the edges of those that are no feature.
 
     A text's word scores are left out, since they are more extreme on the rows that they were learned from.
     """
@@ -75,4 +82,6 @@ def watched_inputs(encoder: Encoder) -> list[Input]:
     for place, scale in enumerate(encoder.numbers):
         if encoder.types[scale.column] == "datetime":
             by_column.setdefault(scale.column, [Input(scale.column, scale.column, place, np.zeros(0), 2)])
+    for name, edges in (score_columns or {}).items():
+        by_column[name] = [Input(name, name, 0, edges, len(edges) + 2, is_encoded=False)]
     return [each for parts in by_column.values() for each in parts[:: -(-len(parts) // _PARTS_OF_A_VECTOR)]]

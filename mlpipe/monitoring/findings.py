@@ -75,7 +75,6 @@ def measured_alarms(
         drops = alarms.rate_alarms(reference, sums, True, alpha / 2)
     # The gate refuses a column whose values hardly repeat, as they may in a few labelled rows.
     rules = [each for each in policy.groups if 0 < 2 * len(tally.levels.get(each.column, ())) <= tally.rows]
-    rules = [each for each in rules if each.gate_on == "rates"]  # The tally has no probabilities.
     audit = judge(tally, policy.model_copy(update={"groups": tuple(rules), "require_pass": False}), alpha=alpha)
     return [describe(alarm, rule) for alarm in drops] + [
         {

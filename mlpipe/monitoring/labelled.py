@@ -28,19 +28,25 @@ def outcomes_of(rule: DecisionRule, column: Column, values: pa.ChunkedArray) -> 
 
 
 def tally_of(
-    rule: DecisionRule, groups: pd.DataFrame, y: np.ndarray, answers: np.ndarray, ids: np.ndarray | None = None
+    rule: DecisionRule,
+    groups: pd.DataFrame,
+    y: np.ndarray,
+    answers: np.ndarray,
+    ids: np.ndarray | None = None,
+    chances: np.ndarray | None = None,
 ) -> Tally | None:
-    """Of the rows with both an outcome and an answer; None if there are none."""
-    known = ~np.isnan(y + answers)
+    """Of the rows with both an outcome and an answer; None if there are none. `chances` run over rows and classes."""
+    known = ~np.isnan(y + answers + (0 if chances is None else chances.sum(axis=1)))
     if not known.any():
         return None
     if not known.all():
         groups, y, answers, ids = groups[known], y[known], answers[known], None if ids is None else ids[known]
+        chances = None if chances is None else chances[known]
     if kind_of(rule) == "errors":
         return tally_errors(groups, y, answers, ids)
     if kind_of(rule) == "binary":
-        return tally_binary(groups, y, answers, ids=ids)
-    return tally_classes(groups, y, answers, answer_names(rule), ids=ids)
+        return tally_binary(groups, y, answers, None if chances is None else chances[:, -1], ids)
+    return tally_classes(groups, y, answers, answer_names(rule), chances, ids)
 
 
 def sums_by_group(tally: Tally) -> dict[Group, np.ndarray]:

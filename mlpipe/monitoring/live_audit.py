@@ -1,10 +1,11 @@
 """Measure what each version really answered, from the outputs of scheduled scoring, as the labels arrive."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from mlpipe.contract.columns import Reading
+from mlpipe.contract.columns import Column, Reading
 from mlpipe.data.project import Project
 from mlpipe.data.snapshot import SnapshotFile, arrivals_of, in_order_of_arrival, label_files
 from mlpipe.errors import InputError
@@ -53,7 +54,7 @@ def audit_answers(
     for check in due:
         watch, before = _answers(project, outputs / check["output"], model_of, check, labels), check["findings"]
         check |= {"labels": seen, "findings": watch.measured(check["estimated"]) if watch else before}
-        watches += [watch] if watch and watch.tally and check["version"] == champion else []
+        watches += [watch] if watch and watch.observed.tally and check["version"] == champion else []
         if check["findings"] != before:
             changed.append(check)
             found = only_measured(check["findings"]["alarms"])
@@ -76,19 +77,28 @@ def _answers(
     project: Project, output: Storage, model_of: Callable[[int], "Model"], check: Check, labels: "LateLabels"
 ) -> "Watch | None":
     """None if the output, or the version that wrote it, is gone."""
+    import numpy as np
+
+    from mlpipe.io.arrays import as_floats
     from mlpipe.io.cast import conform
     from mlpipe.io.read import read_file
     from mlpipe.monitoring.labelled import MEASURABLE, outcomes_of
     from mlpipe.monitoring.watch import Watch
+    from mlpipe.tasks.metrics import Outcome
 
     contract = project.contract
     target = contract.all_columns[str(contract.target)]
-    columns = ["prediction", str(contract.id), str(contract.target), *contract.sources(contract.group_columns)]
+    columns = [str(contract.id), str(contract.target), *contract.sources(contract.group_columns)]
     try:
         watch = Watch(contract, model_of(check["version"]), labels)
-        for raw in read_file(list_files(output.url)[0], Reading(), columns) if watch.kind in MEASURABLE else ():
-            answers = conform(raw, {"prediction": target}, Reading()).table["prediction"]
-            watch.add_outcomes(raw, contract.reading, outcomes_of(watch.rule, target, answers))
+        if watch.kind not in MEASURABLE:
+            return watch
+        names = ["probability"] if watch.kind == "binary" else [f"probability_{each}" for each in watch.rule.outputs]
+        written = {"prediction": target} | {name: Column(type="number") for name in names if watch.needs_chances}
+        for raw in read_file(list_files(output.url)[0], Reading(), [*written, *columns]):
+            answers, *chances = conform(raw, written, Reading()).table.columns
+            scores = np.column_stack(list(map(as_floats, chances))) if chances else None
+            watch.add_outcomes(raw, contract.reading, Outcome(outcomes_of(watch.rule, target, answers), scores))
     except InputError as error:
         warn(f"The answers for {check['source']} cannot be measured: {error}")
         return None
@@ -101,7 +111,8 @@ def _pooled_failures(project: Project, watches: list["Watch"]) -> Alarms:
     from mlpipe.monitoring.findings import measured_alarms
     from mlpipe.monitoring.labelled import added
 
-    if len(watches) < 2 or not (tally := reduce(added, (watch.tally for watch in watches))):
-        return []
-    alpha = ALPHA / len(watches)
-    return measured_alarms(watches[0].reference, watches[0].rule, project.contract.fairness, tally, alpha)
+    with suppress(InputError):  # Together they have too many groups to audit. Each was still audited alone.
+        if len(watches) > 1 and (tally := reduce(added, (watch.observed.tally for watch in watches))):
+            alpha = ALPHA / len(watches)
+            return measured_alarms(watches[0].reference, watches[0].rule, project.contract.fairness, tally, alpha)
+    return []

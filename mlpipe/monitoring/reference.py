@@ -9,8 +9,14 @@ import pyarrow as pa
 
 from mlpipe.data.groups import group_labels
 from mlpipe.data.keys import UNIT
+from mlpipe.estimators.base import Fitted
+from mlpipe.estimators.blend import Blend
+from mlpipe.estimators.score_column import Score
 from mlpipe.features.encoder import Encoder
+from mlpipe.features.numbers import fit_number
+from mlpipe.io.arrays import as_floats
 from mlpipe.model.model import Model
+from mlpipe.model.own_parts import members_of
 from mlpipe.monitoring.bins import watched_inputs
 from mlpipe.monitoring.counts import (
     EVERYONE,
@@ -48,6 +54,8 @@ class Reference:
     """How much the model leans on each column, where the most is 1."""
     repeats: float = 1.0
     """How many rows count as one observation, since they share an id or are copies."""
+    score_columns: dict[str, np.ndarray] = field(default_factory=dict)
+    """The edges of the bins of each one that the model uses, and that is no feature."""
 
     def weight(self, column: str) -> float:
         return self.weights.get(column, _LEAST_WEIGHT if self.weights else _UNKNOWN_WEIGHT)
@@ -77,7 +85,9 @@ def reference_of(
     # Between the scores, so that no edge is a row's own.
     edges = np.unique(np.quantile(score_of(rule, outcome), np.arange(1, 10) / 10, method="midpoint"))
     cells, own_cells = Cells(groups), Cells(groups[:_ROWS_TO_SCORE])
-    arrays = count_inputs(cells, watched_inputs(model.encoder), x := model.encoder.encode(table))
+    scores = {name: share for name, share in _score_shares(model.fitted).items() if name not in model.encoder.types}
+    score_edges = {name: _edges_of(table[name]) for name in scores}
+    arrays = count_inputs(cells, watched_inputs(model.encoder, score_edges), x := model.encoder.encode(table))
     arrays |= count_answers(cells, rule, outcome, edges)
     if kind_of(rule) in MEASURABLE and (tally := tally_of(rule, groups, y := task.target(table), outcome.value)):
         measured = sums_by_group(tally)
@@ -91,7 +101,8 @@ def reference_of(
         "held_out": _plain(Counts(cells.groups, arrays)),
         "own": _plain(Counts(own_cells.groups, own)),
         "score_edges": edges,
-        "weights": _weights(importance),
+        "score_columns": score_edges,
+        "weights": _weights(importance) | scores,
         "repeats": float(sizes @ sizes / sizes.sum()),
     }
 
@@ -119,6 +130,18 @@ def _plain(counts: Counts) -> dict[str, Any]:
 def _by_group(plain: dict[str, Any]) -> dict[Group, Sums]:
     arrays = {name: array.astype(float) for name, array in plain["arrays"].items()}
     return Counts([tuple(group) for group in plain["groups"]], arrays).by_group()
+
+
+def _score_shares(fitted: Fitted) -> dict[str, float]:
+    """The weight of each score column's member, where the heaviest member has 1."""
+    weights = fitted.weights if isinstance(fitted, Blend) else [1.0]
+    members = zip(members_of(fitted), weights, strict=True)
+    return {member.column: weight / max(weights) for member, weight in members if isinstance(member, Score)}
+
+
+def _edges_of(values: pa.ChunkedArray) -> np.ndarray:
+    scale = fit_number("", "", as_floats(values))
+    return scale.edges * scale.scale + scale.center
 
 
 def _weights(importance: list[dict[str, Any]]) -> dict[str, float]:

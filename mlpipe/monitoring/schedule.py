@@ -1,7 +1,8 @@
 """Score each new file of `scoring.data` exactly once.
 
-A file's output name and model version are noted first, the output then appears whole, and the file is noted as done
-last. A run that finds a note and its output checks the rows again, and writes nothing.
+A file's output name and model version are noted first. The output then appears whole, which is noted at once, since its
+reader may take it away. The file is noted as done last. A run that finds it written checks the rows again, and writes
+nothing.
 """
 
 import re
@@ -19,15 +20,16 @@ from mlpipe.io.files import find_files
 from mlpipe.io.storage import Storage, digest
 from mlpipe.monitoring.history import record_check
 from mlpipe.monitoring.live_audit import audit_answers
-from mlpipe.monitoring.news import Tell, tell_check
-from mlpipe.progress import say
+from mlpipe.monitoring.news import Tell, tell_alarms, tell_check
+from mlpipe.progress import say, warn
 from mlpipe.tracking.champion import champion_version
 
 if TYPE_CHECKING:
     from mlpipe.model.model import Model
+    from mlpipe.monitoring.watch import Watch
 
 Ledger = dict[str, dict[str, Any]]
-"""By content: the `file`, its `output`, the `version`, and once it is done its `rows`, or else its `error`."""
+"""By content: the `file`, its `output`, the `version`, `is_written`, and once it is done its `rows` or its `error`."""
 
 _ENDING = re.compile(r"(\.[A-Za-z][A-Za-z0-9]*)(\.(gz|gzip|bz2|xz|zip|snappy|zstd|lz4|brotli))?$")
 
@@ -101,22 +103,24 @@ def _score(
     tell: Tell,
 ) -> None:
     from mlpipe.model.batches import score_files, write_scored
-    from mlpipe.monitoring.publishing import publish_checks
+    from mlpipe.monitoring.large_input import cluster_helper
     from mlpipe.monitoring.watch import watch_of
 
     name, begun = source.file.name, ledger.get(source.key, {})
-    begun = {} if "error" in begun else begun
+    begun = {} if "error" in begun and not begun.get("is_written") else begun
     output = begun["output"] if begun else _unused_name(project, ledger, source)
     out = output_folder(project) / output
-    is_written = bool(begun) and out in out.parent.children()
+    is_written = bool(begun) and (begun.get("is_written") or out in out.parent.children())
     version = begun["version"] if is_written else version
     for draft in (file for file in out.parent.children() if begun and file.is_draft):
         draft.remove()
-    model, entry = model_of(version), {"file": name, "output": output, "version": version}
+    model, entry = model_of(version), {"file": name, "output": output, "version": version, "is_written": is_written}
     _ledger(project).write_json(ledger | {source.key: entry})
     watch = watch_of(project.contract, model)
-    constants = {"model_version": version}
-    tables = score_files(model, [source.file], project.contract.reading, False, watch.add if watch else None, constants)
+    watcher, helper = watch.add if watch else None, cluster_helper(project, watch)
+    tables = score_files(
+        model, [source.file], project.contract.reading, False, watcher, {"model_version": version}, helper
+    )
     try:
         rows = sum(map(len, tables)) if is_written else write_scored(tables, out.url)["rows"]
     except (OSError, ServiceError):
@@ -126,16 +130,31 @@ def _score(
         tell("file.rejected", {"file": name, "reason": reason})
         entry |= {"error": reason, "attempt": attempt}
     else:
+        entry["is_written"] = True
+        _ledger(project).write_json(ledger | {source.key: entry})
         say(f"Scored the {rows:,} rows of {name} with version {version}")
-        entry["rows"] = rows
         if watch:
-            findings = watch.measured(estimated := watch.estimated())
-            about = {"source": name, "version": version, "output": output, "estimated": estimated}
-            check = record_check(project, source.key, findings=findings, **about)
-            publish_checks(project, [check])
-            tell_check(project, tell, check)
+            _check(project, watch, source.key, {"source": name, "version": version, "output": output}, tell)
+        entry["rows"] = rows
     ledger[source.key] = entry
     _ledger(project).write_json(ledger)
+
+
+def _check(project: Project, watch: "Watch", key: str, about: dict[str, Any], tell: Tell) -> None:
+    from mlpipe.monitoring.publishing import publish_checks
+
+    try:
+        findings = watch.measured(estimated := watch.estimated())
+    except Exception as error:  # It would fail at every tick, and hold up every later file.
+        text = (
+            f"The rows are scored, but checking them failed with {type(error).__name__}. Try `mlpipe monitor` on them."
+        )
+        warn(f"{about['source']}: {text}")
+        tell_alarms(tell, about, [{"kind": "input", "column": None, "where": {}, "measure": "unchecked", "text": text}])
+        return
+    check = record_check(project, key, findings=findings, estimated=estimated, **about)
+    publish_checks(project, [check])
+    tell_check(project, tell, check)
 
 
 def _unused_name(project: Project, ledger: Ledger, source: SnapshotFile) -> str:

@@ -1,6 +1,7 @@
 """Check a batch while it is scored, one table at a time."""
 
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,15 @@ from mlpipe.tasks.metrics import Outcome
 _REPEATS_THAT_MATTER = 1.05
 
 
+@dataclass
+class Observed:
+    counts: Counts | None = None
+    tally: Tally | None = None
+    group_values: dict[str, set[str]] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    """Why each of these columns could not be used."""
+
+
 class Watch:
     """Groups, ids and labels are none of the model's inputs. They are read where they can be, and stop no scoring."""
 
@@ -35,22 +45,34 @@ class Watch:
         self.contract, self.rule, self.labels = contract, model.decision_rule, labels
         self.reference, self.kind = load_reference(model), kind_of(self.rule)
         known = self.reference.held_out.get(EVERYONE, {})
-        self.inputs = [each for each in watched_inputs(model.encoder) if f"input {each.name}" in known]
-        self.counts: Counts | None = None
-        self.tally: Tally | None = None
-        self._seen: dict[str, set[str]] = {column: set() for column in contract.group_columns}
-        self._unread: dict[str, str] = {}
+        inputs = watched_inputs(model.encoder, self.reference.score_columns)
+        self.inputs = [each for each in inputs if f"input {each.name}" in known]
+        self.needs_chances = any(rule.gate_on == "calibration" for rule in contract.fairness.groups)
+        self.observed = Observed()
 
     def add(self, raw: pa.Table, reading: Reading, x: Encoded, outcome: Outcome) -> None:
         groups = self._groups(raw, reading)
         cells = Cells(groups)
         arrays = count_inputs(cells, self.inputs, x)
         counts = Counts(cells.groups, arrays | count_answers(cells, self.rule, outcome, self.reference.score_edges))
-        self.counts = self.counts + counts if self.counts else counts
-        self.add_outcomes(raw, reading, outcome.value, groups)
+        self.merge(Observed(counts))
+        self.add_outcomes(raw, reading, outcome, groups)
+
+    def merge(self, more: Observed) -> bool:
+        """Adds nothing, and is False, if a group column would have too many values. Those rows must go to `add`."""
+        ours = self.observed
+        values = {column: ours.group_values.get(column, set()) | new for column, new in more.group_values.items()}
+        if any(len(each) > MAX_GROUP_VALUES for each in values.values()):
+            return False
+        ours.group_values |= values
+        ours.unread |= more.unread
+        ours.counts = ours.counts + more.counts if ours.counts and more.counts else ours.counts or more.counts
+        with suppress(InputError):  # Too many groups and intersections to audit.
+            ours.tally = added(ours.tally, more.tally)
+        return True
 
     def add_outcomes(
-        self, raw: pa.Table, reading: Reading, answers: np.ndarray, groups: pd.DataFrame | None = None
+        self, raw: pa.Table, reading: Reading, outcome: Outcome, groups: pd.DataFrame | None = None
     ) -> None:
         """Of the rows that have a label, in the label files or else in themselves."""
         target, id_ = self.contract.target, self.contract.id
@@ -67,17 +89,19 @@ class Watch:
             return
         y = outcomes_of(self.rule, self.contract.all_columns[target], values)
         if own is not None and len(raw) >= FEWEST_ROWS and not self.labels and np.isnan(y).all():
-            self._unread[target] = "none of its values in some or all of the rows is an outcome that the model knows."
+            why = "none of its values in some or all of the rows is an outcome that the model knows."
+            self.observed.unread[target] = why
         groups = self._groups(raw, reading) if groups is None else groups
+        chances = outcome.scores if self.needs_chances else None
         with suppress(InputError):  # Too many groups and intersections to audit.
-            self.tally = added(self.tally, tally_of(self.rule, groups, y, answers, ids))
+            self.merge(Observed(tally=tally_of(self.rule, groups, y, outcome.value, ids, chances)))
 
     def findings(self) -> Findings:
         return self.measured(self.estimated())
 
     def estimated(self) -> Findings:
-        batch = self.counts.by_group() if self.counts else {}
-        notes = [f"{column} could not be used: {why}" for column, why in self._unread.items()]
+        batch = self.observed.counts.by_group() if self.observed.counts else {}
+        notes = [f"{column} could not be used: {why}" for column, why in self.observed.unread.items()]
         if not self.reference.answers(EVERYONE):
             notes.append(
                 "This model has no reference for its scores and groups, so only its inputs over everyone, and the gate "
@@ -86,33 +110,36 @@ class Watch:
         return without_labels(self.reference, self.rule, self.inputs, batch) | {"notes": notes}
 
     def measured(self, estimated: Findings) -> Findings:
-        return with_labels(estimated, self.reference, self.rule, self.contract.fairness, self.tally)
+        try:
+            return with_labels(estimated, self.reference, self.rule, self.contract.fairness, self.observed.tally)
+        except InputError as error:
+            return estimated | {"notes": [*estimated["notes"], f"The labelled rows could not be audited: {error}"]}
 
     def _cast(self, raw: pa.Table, reading: Reading, name: str) -> pa.Table | None:
         try:
             if len(match_headers(raw.column_names, sources := self.contract.sources([name]))) == len(sources):
                 return cast_for(self.contract, raw, [name], reading).table.select([name])
         except InputError as error:
-            self._unread[name] = str(error)
+            self.observed.unread[name] = str(error)
         return None
 
     def _groups(self, raw: pa.Table, reading: Reading) -> pd.DataFrame:
         groups = pd.DataFrame(index=pd.RangeIndex(len(raw)))
         for rule in self.contract.fairness.groups:
             if (table := self._cast(raw, reading, rule.column)) is None:
-                self._unread.setdefault(rule.column, "some or all of the rows lack this group column.")
+                self.observed.unread.setdefault(rule.column, "some or all of the rows lack this group column.")
                 continue
             try:
                 labels = group_labels(table.to_pandas(), [rule])[rule.column]
                 labels = spelled_as(labels, self.reference.labels(rule.column))
             except InputError as error:
-                self._unread[rule.column] = str(error)
+                self.observed.unread[rule.column] = str(error)
                 continue
-            seen = self._seen[rule.column] | set(labels.cat.categories)
+            seen = self.observed.group_values.get(rule.column, set()) | set(labels.cat.categories)
             if len(seen) > MAX_GROUP_VALUES:
-                self._unread[rule.column] = f"it has more than {MAX_GROUP_VALUES:,} different values."
+                self.observed.unread[rule.column] = f"it has more than {MAX_GROUP_VALUES:,} different values."
             else:
-                groups[rule.column], self._seen[rule.column] = labels, seen
+                groups[rule.column], self.observed.group_values[rule.column] = labels, seen
         return groups
 
 

@@ -3,12 +3,15 @@
 import json
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from lending import CONTRACT, alarms, applicants
-from projects import Folder
+from lending import CONTRACT, LIVE, alarms, applicants
+from projects import patients
 
 import mlpipe
 from mlpipe.cli.main import main
@@ -17,29 +20,10 @@ from mlpipe.model import batches
 from mlpipe.model.batches import score_table
 from mlpipe.model.model import load_model
 from mlpipe.monitoring import schedule
+from mlpipe.monitoring.history import last_checks
 from mlpipe.monitoring.schedule import score_new_files
 from mlpipe.monitoring.watch import Watch
 from mlpipe.tracking.lookup import find_model
-
-LIVE = {"labels": "outcomes/", "scoring": {"data": "to_score/", "out": "scored/", "every": "1h"}}
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, shared_services, empty_store):
-    folder = Folder(tmp_path_factory.mktemp("lender")).contract(**CONTRACT, **LIVE).add("a", applicants(4000))
-    for name in ("outcomes", "to_score", ".mlpipe"):
-        (folder.root / name).mkdir()
-    folder.project.database.write_bytes(empty_store)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PREFECT_API_URL", shared_services.prefect_url())
-        assert folder.run(scheduler=shared_services.scheduler_address())["outcome"] == "promoted"
-    return folder
-
-
-@pytest.fixture
-def live(trained, tmp_path):
-    shutil.copytree(trained.root, tmp_path / "copy")
-    return Folder(tmp_path / "copy").contract(**CONTRACT, **LIVE)
 
 
 def batch(seed, rows=2000, **world):
@@ -130,6 +114,31 @@ def test_a_run_that_is_cut_short_leaves_one_output(live, monkeypatch, is_written
     assert output.name == "a.parquet" and before in ([], [output.stat().st_ino])
 
 
+def test_a_kill_9_at_any_step_leaves_one_output_and_one_check_for_each_file(live):
+    subprocess.run([sys.executable, Path(__file__).with_name("killed_ticks.py"), live.path], check=True)
+    files = sorted(int(file.stem) for file in (live.root / "to_score").iterdir())
+    outputs = {file.name: pd.read_parquet(file).loan.tolist() for file in (live.root / "scored").iterdir()}
+    assert len(files) > 8 and outputs == {f"{number}.parquet": [str(number)] for number in files}
+    assert [check["source"] for check in last_checks(live.project)] == [f"{number}.csv" for number in files]
+
+
+def test_an_output_that_was_taken_away_is_not_written_again_after_a_kill(live, monkeypatch):
+    by_twelve(1).to_parquet(live.root / "to_score" / "a.parquet")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(schedule, "record_check", lambda *_, **__: sys.exit())
+        tick(live)
+    (live.root / "scored" / "a.parquet").unlink()
+    assert [name for name, _ in tick(live)] == ["monitor.alarm"] and not list((live.root / "scored").iterdir())
+
+
+def test_a_check_that_fails_is_told_and_stops_no_scoring(live, monkeypatch):
+    for seed in (1, 2):
+        batch(seed, 50).to_parquet(live.root / "to_score" / f"{seed}.parquet")
+    monkeypatch.setattr(Watch, "measured", lambda *_: 1 / 0)
+    assert ["checking them failed" in payload["reason"] for _, payload in tick(live)] == [True, True]
+    assert len(list((live.root / "scored").iterdir())) == 2 and tick(live) == []
+
+
 def test_outputs_may_not_lie_among_the_inputs(live):
     live.contract(**CONTRACT, scoring={"data": "to_score/", "out": "to_score/done"})
     with pytest.raises(InputError, match="another place"):
@@ -202,3 +211,45 @@ def test_labelled_rows_are_measured_under_a_gate_on_calibration(live):
     rows = applicants(2000, 3)
     assert mlpipe.monitor(live.path, rows, record=False)["labelled"] == 2000
     assert "outcome that the model knows" in str(mlpipe.monitor(live.path, rows.assign(defaults="?"))["notes"])
+
+
+@pytest.mark.parametrize("is_fair", [True, False])
+def test_the_gate_on_calibration_is_applied_to_labelled_rows_and_to_late_labels(live, is_fair):
+    live.contract(**CONTRACT | {"fairness": {"groups": [{"column": "sex", "gate_on": "calibration"}]}}, **LIVE)
+    rows = batch(3, 3000)
+    chances = mlpipe.predict(live.path, rows).probability + 0.15 * (rows.sex == "female") * (not is_fair)
+    labels = rows[["loan"]].assign(defaults=np.where(np.random.default_rng(0).random(3000) < chances, "yes", "no"))
+    at_once = mlpipe.monitor(live.path, rows.merge(labels), record=False)
+    rows.to_parquet(live.root / "to_score" / "a.parquet")
+    labels.to_parquet(live.root / "outcomes" / "a.parquet")
+    tick(live)
+    for findings in (at_once, last_checks(live.project)[0]["findings"]):
+        failed = [alarm["where"] for alarm in findings["alarms"] if alarm["measure"] == "gate"]
+        assert findings["labelled"] == 3000 and failed == ([] if is_fair else [{"sex": "female"}])
+
+
+def test_a_score_column_that_wins_is_watched(folder):
+    def with_points(seed):
+        frame = patients(1000, seed, strength=0)
+        return frame.assign(
+            points=600 - 90 * (frame.ill == "yes") + np.random.default_rng(seed + 9).normal(0, 30, 1000)
+        )
+
+    folder.contract(models={"card": {"score": "points"}}, algorithms=["card"]).add("a", with_points(0)).run()
+    rows = with_points(1)
+    assert mlpipe.monitor(folder.path, rows, record=False)["alarms"] == []
+    for changed in (rows.assign(points=rows.points + 40), rows.assign(points=rows.points.where(rows.index > 300))):
+        assert alarms(mlpipe.monitor(folder.path, changed, record=False), "input") == [("points", {})]
+
+
+def test_rows_of_baskets_are_held_to_the_contracts_expectations(folder):
+    rule = {"type": "expect_column_values_to_match_regex", "kwargs": {"column": "item", "regex": "^[a-z]+$"}}
+    baskets = {"task": "association", "id": "order", "association": {"item": "item"}, "expectations": [rule]}
+    unused = dict.fromkeys(["target", "positive", "algorithms", "fairness"])
+    folder.contract(**baskets, **unused, columns={"item": {"type": "category"}})
+    folder.add(
+        "a", pd.DataFrame({"order": np.arange(400) // 2, "item": ["bread", "butter", "tea", "milk"] * 100})
+    ).run()
+    scored = mlpipe.predict(folder.path, pd.DataFrame({"order": [1, 2], "item": ["bread", "#1"]}))
+    assert scored.problems.notna().tolist() == [False, True]
+    assert mlpipe.predict(folder.path, pd.DataFrame({"item": [["bread"]]})).problems.isna().all()

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from browsers import chromium
+from lending import Lender, applicants
 
 import mlpipe
+from mlpipe.report.monitoring import monitoring_page
 
 OVERLAPS = """() => [...document.querySelectorAll('svg')].flatMap(plot => {
     const labels = [...plot.closest('tr, figure, .curves')?.querySelectorAll('text, .badge') ?? []]
@@ -53,3 +55,14 @@ def test_an_audit_of_large_amounts_fits(browser, tmp_path):
     )
     assert "is off by +" in audit.sentence and "e+" not in audit.sentence
     check_fit(browser, tmp_path / "a.html")
+
+
+def test_the_monitoring_page_fits(browser, tmp_path):
+    def rows(count, seed):
+        return applicants(count, seed).assign(sex=lambda own: own.sex.cat.rename_categories({"male": "m" * 60}))
+
+    lender, time = Lender(rows(2000, 0)), "2026-01-01T00:00:00+00:00"
+    found = [lender.check(rows(500, 1), labelled=True), lender.check(rows(500, 2).eval("income = 12 * income"))]
+    checks = [{"time": time, "source": "export" * 15, "version": 1, "findings": each} for each in found]
+    (tmp_path / "page.html").write_text(monitoring_page("loans", checks), "utf-8")
+    check_fit(browser, tmp_path / "page.html")
