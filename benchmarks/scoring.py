@@ -1,6 +1,6 @@
 """Scoring and starting a run, through each interface: the command, Python, a served model and a deployment.
 
-python benchmarks/scoring.py [--rows 5000000]
+python benchmarks/scoring.py [--rows 1000000]
 """
 
 import argparse
@@ -14,24 +14,23 @@ import time
 from pathlib import Path
 
 import httpx
+import lightgbm
 import pandas as pd
 import psutil
-import pyarrow as pa
 from harness import Job, command
 from tables import synthetic
 
 import mlpipe
 from mlpipe.data.project import load_project
-from mlpipe.io.cast import conform
 from mlpipe.model.model import load_model
 from mlpipe.tracking.lookup import find_model
 
 PROGRAMS = Path(sys.executable).parent
-# The same trees with nothing around them: the rows are already the matrix that LightGBM needs.
+# LightGBM alone, with as many trees and leaves.
 BARE = """
 import sys, lightgbm, pandas
 frame = pandas.read_parquet(sys.argv[2])
-scores = lightgbm.Booster(model_file=sys.argv[1]).predict(frame.to_numpy())
+scores = lightgbm.Booster(model_file=sys.argv[1]).predict(frame)
 frame.assign(probability=scores, prediction=scores > 0.5).to_parquet(sys.argv[3])
 """
 
@@ -45,20 +44,16 @@ def seconds(work, repeats=1):
     return statistics.median(times)
 
 
-def batch(job, model, rows):
-    raw, matrix, trees, out = (
-        job.folder / name for name in ("raw.parquet", "matrix.parquet", "trees.txt", "out.parquet")
-    )
-    frame = synthetic(rows, seed=2)
-    frame.to_parquet(raw)
-    cast = conform(pa.Table.from_pandas(frame), model.input_columns, model.input_reading).table
-    pd.DataFrame(model.encoder.encode(cast).for_trees()).rename(columns=str).to_parquet(matrix)
-    trees.write_text(model.fitted.trees)
+def batch(job, train, params, rows):
+    raw, trees, out = (job.folder / name for name in ("raw.parquet", "trees.txt", "out.parquet"))
+    synthetic(rows, seed=2).drop(columns="y").to_parquet(raw)
+    frame, size = pd.read_parquet(train), {name: params[name] for name in ("num_iterations", "num_leaves")}
+    lightgbm.train(
+        size | {"objective": "binary", "verbosity": -1}, lightgbm.Dataset(frame.drop(columns="y"), frame.y == "yes")
+    ).save_model(trees)
     ours, peak, _ = command("predict", job.contract, raw, "--out", out)
-    bare = seconds(lambda: subprocess.run([sys.executable, "-c", BARE, trees, matrix, out], check=True))
-    print(
-        f"predict, {rows:,} rows: {ours:.1f} s and {peak:.2f} GB; bare LightGBM {bare:.1f} s; ratio {ours / bare:.2f}"
-    )
+    bare = seconds(lambda: subprocess.run([sys.executable, "-c", BARE, trees, raw, out], check=True))
+    print(f"predict, {rows:,} rows: {ours:.1f} s and {peak:.2f} GB; bare LightGBM {bare:.1f} s")
 
 
 def served(job, row):
@@ -98,7 +93,7 @@ def deployed(job):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as scratch:
         train, one = Path(scratch, "train.parquet"), Path(scratch, "one.parquet")
@@ -106,16 +101,18 @@ def main():
         row = synthetic(1, seed=1)
         row.to_parquet(one)
         job = Job(scratch, train, "algorithms: [gradient_boosting]\n", target="y", positive="yes")
-        print(f"A cold run of one algorithm on 50,000 rows: {job.run()['seconds']:.1f} s")
+        result = job.run()
+        print(f"A cold run of one algorithm on 50,000 rows: {result['seconds']:.1f} s")
         idle = [PROGRAMS / "mlpipe", "run", job.contract]
         print(f"An idle run: {seconds(lambda: subprocess.run(idle, capture_output=True, check=True), 5):.2f} s")
         print(
             f"--help: {seconds(lambda: subprocess.run([PROGRAMS / 'mlpipe', '--help'], capture_output=True), 5):.2f} s"
         )
-        print(f"predict, one row: {command('predict', job.contract, one, '--out', Path(scratch, 'out.csv'))[0]:.1f} s")
-        model = load_model(find_model(load_project(job.contract), "champion")[1])
+        predict = [PROGRAMS / "mlpipe", "predict", job.contract, one, "--out", Path(scratch, "out.csv")]
+        print(f"predict, one row: {seconds(lambda: subprocess.run(predict, capture_output=True, check=True), 3):.2f} s")
+        model = load_model(find_model(load_project(job.contract), "champion").saved)
         print(f"One row in Python, the model loaded: {1000 * seconds(lambda: model.predict(row), 200):.1f} ms")
-        batch(job, model, rows)
+        batch(job, train, result["candidates"][0]["params"], rows)
         served(job, row)
         deployed(job)
 

@@ -33,13 +33,14 @@ def main():
         with Path(folder, "c.yaml").open("a") as contract:
             contract.write("algorithms: [gradient_boosting]\n")
         seconds(arguments.before, "run c.yaml")
+        # The first call after an upgrade compiles the loop that scores trees, and looks the champion up.
+        print(f"The first call: {seconds(sys.executable, 'predict c.yaml train.parquet --out now.parquet'):.2f} s")
         for name in ("many", "one"):
             before = seconds(arguments.before, f"predict c.yaml {name}.parquet --out before.parquet")
             now = seconds(sys.executable, f"predict c.yaml {name}.parquet --out now.parquet")
-            old, new = (pd.read_parquet(Path(folder, f"{each}.parquet")).probability for each in ("before", "now"))
-            print(
-                f"{len(new):,} rows: {before:.2f} s before, {now:.2f} s now; they differ by {(old - new).abs().max()}"
-            )
+            old, new = (pd.read_parquet(Path(folder, f"{each}.parquet")) for each in ("before", "now"))
+            answers = "identical" if old.equals(new) else "DIFFERENT"
+            print(f"{len(new):,} rows: {before:.2f} s before, {now:.2f} s now ({before / now:.1f} times); {answers}")
 
 
 if __name__ == "__main__":
