@@ -10,8 +10,8 @@ from mlpipe.data.groups import MOST_NUMBERED_GROUPS, cuts_for, many_numbers
 from mlpipe.data.names import numbers_are_names
 from mlpipe.drafting.drafted import Drafted, share
 from mlpipe.errors import InputError
+from mlpipe.io.categories import folded_value
 from mlpipe.io.cells import BLANKS, is_bytes
-from mlpipe.io.headers import folded
 from mlpipe.limits import MAX_GROUP_VALUES
 
 _MOST_DATED_GROUPS = 60
@@ -48,10 +48,12 @@ def draft_group(column: Drafted) -> str | dict[str, Any]:
     if is_number or column.type == "category":
         draft_names(column)
     column.remarks.append("a group; not a feature unless you add feature: true")
-    if column.type == "category" and len(set(map(folded, column.present.unique().to_pylist()))) < column.distinct:
+    if column.type == "category" and len(set(map(folded_value, column.present.unique().to_pylist()))) < column.distinct:
         commonest_last = [text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())]
-        column.settings["values"] = sorted({folded(text): text for text in commonest_last}.values())
-        column.remarks.append("`values` merges spellings that differ only in letter case; add any that are to come")
+        column.settings["values"] = sorted({folded_value(text): text for text in commonest_last}.values())
+        column.remarks.append(
+            "`values` merges spellings that differ only in case or a full stop; add any that are to come"
+        )
     are_codes = column.type == "category" and many_numbers(column.present.unique().to_pylist())
     return {"column": column.name, "cuts": []} if are_codes and not numbers_are_names(column.name) else column.name
 

@@ -53,6 +53,11 @@ def loose_text(text: str) -> str:
     return _TRUTHS.get(text, text)
 
 
+def folded_value(text: str) -> str:
+    """The same for names of groups that differ only in letter case or a full stop at the end."""
+    return folded(text).removesuffix(".")
+
+
 @lru_cache(maxsize=4096)
 def _by_loose_text(texts: tuple[str, ...]) -> dict[str, str]:
     """The listed texts, but for those that a loose spelling could not tell apart."""
@@ -87,7 +92,11 @@ def _already_clean(array: pa.Array, markers: tuple[str, ...]) -> pa.Array | None
 
 
 def as_listed(text: str, texts: tuple[str, ...]) -> str:
-    return text if text in texts else _by_loose_text(texts).get(loose_text(text), text)
+    """Also where only a full stop at the end differs."""
+    if text in texts:
+        return text
+    listed, loose = _by_loose_text(texts), loose_text(text)
+    return listed.get(loose) or listed.get(loose[:-1] if loose.endswith(".") else f"{loose}.") or text
 
 
 def original_cells(array: pa.Array) -> tuple[list[Any], np.ndarray]:

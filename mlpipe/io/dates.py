@@ -18,37 +18,11 @@ DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 TIMESTAMP = pa.timestamp("us")
 ZONE_NAME = r"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[+-]\d\d:?\d\d)?) ?([A-Z]{2,4}T|MSK|\[?[A-Z]\w+/[\w/-]+\]?)( \d{4})?$"
 """After a time of day, and perhaps before the year."""
-ZONE_HOURS = {
-    "EST": -5,
-    "EDT": -4,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-    "AKST": -9,
-    "AKDT": -8,
-    "HST": -10,
-    "GMT": 0,
-    "WET": 0,
-    "WEST": 1,
-    "BST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "MSK": 3,
-    "SAST": 2,
-    "HKT": 8,
-    "SGT": 8,
-    "JST": 9,
-    "KST": 9,
-    "AWST": 8,
-    "AEST": 10,
-    "AEDT": 11,
-    "NZST": 12,
-    "NZDT": 13,
-}
+_ZONES_BY_HOURS = {
+    -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST CDT", -4: "EDT", 0: "GMT WET",
+    1: "CET WEST BST", 2: "CEST EET SAST", 3: "EEST MSK", 8: "HKT SGT AWST", 9: "JST KST", 10: "AEST", 11: "AEDT",
+    12: "NZST", 13: "NZDT",
+}  # fmt: skip
 """Not CST or IST, which are each in wide use for several zones."""
 
 _MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
@@ -194,8 +168,9 @@ def _with_month_name(text: str, source: CastSettings) -> datetime:
 
 
 def _named_zone(name: str) -> tzinfo:
-    if name in ZONE_HOURS:
-        return timezone(timedelta(hours=ZONE_HOURS[name]))
+    for hours, names in _ZONES_BY_HOURS.items():
+        if name in names.split():
+            return timezone(timedelta(hours=hours))
     with suppress(KeyError, OSError):
         return ZoneInfo(name)
     raise ValueError("not the name of one zone")

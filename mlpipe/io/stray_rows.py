@@ -104,6 +104,8 @@ def _legends(table: pa.Table) -> list[int]:
     for row in range(2):  # Qualtrics ends its headers with a row of these.
         if any(top[row].startswith('{"ImportId"') for top in tops):
             return list(range(row + 1))
+    if (first := [top[0] for top in tops if top[0]]).count("-") == len(first) > 1:  # Units, where there are none.
+        return [0]
     numbers = [top for top in tops if sum(map(_is_number, top[2:])) >= 0.8 * len(top[2:])]
     rows: list[int] = []
     for row in range(2):

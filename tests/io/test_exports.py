@@ -373,3 +373,13 @@ def test_a_group_of_many_numbers_needs_cuts_or_to_be_meant_as_codes(data):
     codes = [f"{code:05}" for code in FRAME.x % 20 + 10]
     FRAME.assign(dx=[f"{code[2:]}.1" for code in codes]).to_csv(data / "a.csv", index=False)
     assert draft(data, groups=["dx"]).fairness.groups[0].model_fields_set == {"column", "cuts"}
+
+
+def test_a_full_stop_makes_no_group_and_dashes_for_units_no_row(data, load):
+    frame = FRAME.assign(x=["male.", *["female", "male"] * 199, "female"])
+    FRAME.assign(x=frame.x.str.rstrip(".")).to_csv(data / "a.csv", index=False)
+    before = draft(data, groups=["x"]).columns["x"]
+    (data / "a.csv").write_text(frame.to_csv(index=False).replace("\n", "\n,-,,-,\n", 1))
+    for column in (before, draft(data, groups=["x"]).columns["x"]):
+        assert load(data, x=column)["x"] == ["male", *frame.x[1:]]
+    assert groups_of(audit(data)) == {"female": 200, "male": 200}

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from mlpipe.auditing.from_file.source import AuditInput, raw_column
 from mlpipe.data.groups import in_order
 from mlpipe.errors import InputError, listed
+from mlpipe.io.categories import folded_value
 from mlpipe.io.cells import EXPORTED_BLANKS, is_na_a_place, is_text
 from mlpipe.io.headers import folded
 from mlpipe.io.labels import label_spellings
@@ -88,10 +89,11 @@ def _settle_letter_case(survey: Survey, name: str) -> None:
     """Values such as "Male" and "male" are one group, as in a drafted contract."""
     alike: dict[str, list[str]] = defaultdict(list)
     for value in sorted(survey.counts[name], key=lambda value: (-survey.counts[name][value], value)):
-        alike[folded(value)].append(value)
+        alike[folded_value(value)].append(value)
     sets = [values for values in alike.values() if len(values) > 1]
     if not sets:
         return
     examples = listed((" and ".join(map(repr, values)) for values in sets), 3)
-    survey.notes.append(f"Values of {name!r} that differ only in letter case count as one group: {examples}.")
+    how = "letter case" if all(len(set(map(folded, values))) == 1 for values in sets) else "case or a full stop"
+    survey.notes.append(f"Values of {name!r} that differ only in {how} count as one group: {examples}.")
     survey.respelled[name] = {value: values[0] for values in sets for value in values}
