@@ -47,7 +47,7 @@ def seconds(work, repeats=1):
 def batch(job, train, params, rows):
     raw, trees, out = (job.folder / name for name in ("raw.parquet", "trees.txt", "out.parquet"))
     synthetic(rows, seed=2).drop(columns="y").to_parquet(raw)
-    frame, size = pd.read_parquet(train), {name: params[name] for name in ("num_iterations", "num_leaves")}
+    frame, size = pd.read_parquet(train), {name: int(params[name]) for name in ("num_iterations", "num_leaves")}
     lightgbm.train(
         size | {"objective": "binary", "verbosity": -1}, lightgbm.Dataset(frame.drop(columns="y"), frame.y == "yes")
     ).save_model(trees)
@@ -112,7 +112,7 @@ def main():
         print(f"predict, one row: {seconds(lambda: subprocess.run(predict, capture_output=True, check=True), 3):.2f} s")
         model = load_model(find_model(load_project(job.contract), "champion").saved)
         print(f"One row in Python, the model loaded: {1000 * seconds(lambda: model.predict(row), 200):.1f} ms")
-        batch(job, train, result["candidates"][0]["params"], rows)
+        batch(job, train, result["candidates"][0]["parameters"], rows)
         served(job, row)
         deployed(job)
 
