@@ -15,6 +15,7 @@ from mlpipe.features.encoded import Encoded
 from mlpipe.io.files import DataFile
 from mlpipe.io.headers import folded, numbered
 from mlpipe.io.read import Batch, Piece, naming, read_every_row
+from mlpipe.io.stray_rows import is_stray
 from mlpipe.io.write import align, common_schema, write_batches
 from mlpipe.model.model import Model
 from mlpipe.tasks.metrics import Outcome
@@ -30,6 +31,10 @@ class Rows(NamedTuple):
     table: pa.Table
     parts: list[FileBatch]
 
+    @property
+    def is_data(self) -> np.ndarray:
+        return ~np.concatenate([is_stray(batch.strays, len(batch.table)) for _, batch in self.parts])
+
 
 Answers = dict[str, pa.Array]
 Helper = Callable[[Model, Reading, bool, Iterator[Rows]], Iterator[tuple[Rows, Answers | None]]]
@@ -38,9 +43,24 @@ Watcher = Callable[[pa.Table, Reading, Encoded, Outcome], None]
 """Is shown raw rows, how they are read, their encoding and their answers."""
 
 
-def score_table(model: Model, raw: pa.Table, reading: Reading, explain: bool, watcher: Watcher | None) -> Answers:
-    observe = (lambda _, x, outcome: watcher(raw, reading, x, outcome)) if watcher else None
-    return model.score(raw, explain, reading, observe)
+def score_table(
+    model: Model,
+    raw: pa.Table,
+    reading: Reading,
+    explain: bool,
+    watcher: Watcher | None,
+    is_data: np.ndarray | None = None,
+) -> Answers:
+    """A row that is not data, such as a total, is not shown to the watcher."""
+
+    def observe(_: pa.Table, x: Encoded, outcome: Outcome) -> None:
+        assert watcher
+        if is_data is None or is_data.all():
+            watcher(raw, reading, x, outcome)
+        elif is_data.any():
+            watcher(raw.filter(is_data), reading, x[is_data], outcome[is_data])
+
+    return model.score(raw, explain, reading, observe if watcher else None)
 
 
 def score_files(
@@ -59,9 +79,10 @@ def score_files(
     files = [file for file in files if file.size or file.version is not None] or files[:1]
     model = model.for_batches(lambda: (batch.table for _, batch in _tables(files, reading)), reading)
     stream = (Rows(pa.concat_tables(batch.table for _, batch in run), run) for run in _alike(_tables(files, reading)))
-    for (table, alike), given in helper(model, reading, explain, stream) if helper else zip(stream, repeat(None)):
+    for each, given in helper(model, reading, explain, stream) if helper else zip(stream, repeat(None)):
+        table, alike = each
         try:
-            added = given or score_table(model, table, reading, explain, watcher)
+            added = given or score_table(model, table, reading, explain, watcher, each.is_data)
         except FileError:
             for file, rows in alike:  # One at a time, to name the file at fault.
                 with naming(file):

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from operator import attrgetter
 
+import numpy as np
 import pyarrow as pa
 
 from mlpipe.contract.columns import Reading
@@ -38,7 +39,7 @@ def cluster_helper(project: Project, watch: Watch | None, scheduler: str | None 
         from mlpipe.services.offload import offloaded
 
         work = partial(_score, model, reading, explain, project.contract if watch else None)
-        for each, done in offloaded(address, "score rows", work, chain([rows], stream), attrgetter("table")):
+        for each, done in offloaded(address, "score rows", work, chain([rows], stream), attrgetter("table", "is_data")):
             is_counted = done and (watch is None or watch.merge(done[1]))
             yield each, done[0] if is_counted else None
 
@@ -52,7 +53,9 @@ def _scheduler_of(project: Project) -> str | None:
 
 
 def _score(
-    model: Model, reading: Reading, explain: bool, contract: Contract | None, table: pa.Table
+    model: Model, reading: Reading, explain: bool, contract: Contract | None, table: pa.Table, is_data: np.ndarray
 ) -> tuple[Answers, Observed | None]:
     watch = Watch(contract, model) if contract else None
-    return score_table(model, table, reading, explain, watch.add if watch else None), watch.observed if watch else None
+    return score_table(
+        model, table, reading, explain, watch.add if watch else None, is_data
+    ), watch.observed if watch else None

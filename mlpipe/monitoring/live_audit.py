@@ -78,10 +78,13 @@ def _answers(
 ) -> "Watch | None":
     """None if the output, or the version that wrote it, is gone."""
     import numpy as np
+    import pyarrow as pa
+    import pyarrow.compute as pc
 
     from mlpipe.io.arrays import as_floats
     from mlpipe.io.cast import conform
     from mlpipe.io.read import read_file
+    from mlpipe.io.stray_rows import REASONS
     from mlpipe.monitoring.labelled import MEASURABLE, outcomes_of
     from mlpipe.monitoring.watch import Watch
     from mlpipe.tasks.metrics import Outcome
@@ -95,7 +98,8 @@ def _answers(
             return watch
         names = ["probability"] if watch.kind == "binary" else [f"probability_{each}" for each in watch.rule.outputs]
         written = {"prediction": target} | {name: Column(type="number") for name in names if watch.needs_chances}
-        for raw in read_file(list_files(output.url)[0], Reading(), [*written, *columns]):
+        for table in read_file(list_files(output.url)[0], Reading(), [*written, "problems", *columns]):
+            raw = table.filter(~np.asarray(pc.is_in(table["problems"], pa.array(REASONS))))
             answers, *chances = conform(raw, written, Reading()).table.columns
             scores = np.column_stack(list(map(as_floats, chances))) if chances else None
             watch.add_outcomes(raw, contract.reading, Outcome(outcomes_of(watch.rule, target, answers), scores))

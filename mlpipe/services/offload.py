@@ -5,12 +5,11 @@ was doing. Whatever the cluster does not do is handed back, for the caller to do
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import dask
-import pyarrow as pa
 from distributed import Future
 
 from mlpipe.errors import MlpipeError
@@ -30,17 +29,17 @@ _PATIENCE_SECONDS = 1.0
 def offloaded(
     address: str,
     name: str,
-    work: Callable[[pa.Table], Any],
+    work: Callable[..., Any],
     items: Iterator[Item],
-    table_of: Callable[[Item], pa.Table],
+    arrays_of: Callable[[Item], Sequence[Any]],
 ) -> Iterator[tuple[Item, Any]]:
-    """Each item, with what `work` gives for its table, or with None."""
+    """Each item, with what `work` gives for its tables and arrays, or with None."""
     with ExitStack() as stack:
         cluster = _Cluster(stack, address, name, work)
         away: deque[tuple[Item, Future | None, int]] = deque()
         for item in items:
-            table = table_of(item)
-            away.append((item, cluster.start(table), table.nbytes))
+            arrays = arrays_of(item)
+            away.append((item, cluster.start(arrays), sum(array.nbytes for array in arrays)))
             while len(away) > cluster.room or sum(size for _, _, size in away) > _MOST_BYTES_AWAY:
                 oldest, future, _ = away.popleft()
                 yield oldest, cluster.result(future)
@@ -51,7 +50,7 @@ def offloaded(
 class _Cluster:
     """It is left alone after its first failure."""
 
-    def __init__(self, stack: ExitStack, address: str, name: str, work: Callable[[pa.Table], Any]) -> None:
+    def __init__(self, stack: ExitStack, address: str, name: str, work: Callable[..., Any]) -> None:
         self.name, self.room = name, 0
         with self._giving_up():
             self.client = stack.enter_context(connect(address))
@@ -60,9 +59,9 @@ class _Cluster:
             self.room = _TASKS_A_THREAD * sum(self.client.nthreads().values())
             say("Using the Dask cluster" if self.room else "Going on without the Dask cluster, which has no worker")
 
-    def start(self, table: pa.Table) -> Future | None:
+    def start(self, arrays: Sequence[Any]) -> Future | None:
         with self._giving_up():
-            return self._submit(self.name, _apply, self.work, table) if self.room else None
+            return self._submit(self.name, _apply, self.work, *arrays) if self.room else None
         return None
 
     def result(self, future: Future | None) -> Any:
@@ -100,7 +99,7 @@ def _same(work: Any) -> Any:
     return work
 
 
-def _apply(work: Callable[[pa.Table], Any], table: pa.Table) -> Any:
+def _apply(work: Callable[..., Any], *arrays: Any) -> Any:
     with suppress(MlpipeError):  # The caller meets it again, and knows whose rows these are.
-        return work(table)
+        return work(*arrays)
     return None

@@ -253,3 +253,13 @@ def test_rows_of_baskets_are_held_to_the_contracts_expectations(folder):
     scored = mlpipe.predict(folder.path, pd.DataFrame({"order": [1, 2], "item": ["bread", "#1"]}))
     assert scored.problems.notna().tolist() == [False, True]
     assert mlpipe.predict(folder.path, pd.DataFrame({"item": [["bread"]]})).problems.isna().all()
+
+
+def test_a_total_row_keeps_its_place_and_is_not_counted(live):
+    rows = applicants(300, 1)[["loan", "income", "debt", "noise", "job", "sex", "defaults"]].round({"income": 0})
+    clean, with_total = live.root / "clean.csv", live.root / "to_score" / "a.csv"
+    rows.to_csv(clean, index=False)
+    with_total.write_text(f"{clean.read_text()}Total,{rows.income.sum()},,,,,\n")
+    done = mlpipe.predict(live.path, with_total, live.root / "out.csv")
+    assert done["rows"] == 301
+    assert done["monitoring"] == mlpipe.predict(live.path, clean, live.root / "out.csv")["monitoring"]

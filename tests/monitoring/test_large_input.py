@@ -96,7 +96,7 @@ def test_a_killed_worker_costs_only_time_and_few_tables_are_held(dask_client, tm
             os.kill(os.getpid(), signal.SIGKILL)
         return table["n"][0].as_py()
 
-    for table, answer in offloaded(dask_client.scheduler.address, "test", work, tables(20, taken), lambda it: it):
+    for table, answer in offloaded(dask_client.scheduler.address, "test", work, tables(20, taken), lambda it: [it]):
         assert table["n"][0].as_py() == len(answers) >= len(taken) - 5
         answers.append(answer)
     dask_client.wait_for_workers(2, 60)
@@ -118,5 +118,5 @@ def every_worker_busy(client):
 
 def test_scoring_does_not_wait_for_training(dask_client):
     with every_worker_busy(dask_client):
-        done = offloaded(dask_client.scheduler.address, "test", len, tables(2, []), lambda it: it)
+        done = offloaded(dask_client.scheduler.address, "test", len, tables(2, []), lambda it: [it])
         assert [answer for _, answer in done] == [None, None]
