@@ -48,12 +48,11 @@ class Bag:
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
         """TF-IDF over the kept buckets, each row of length one."""
-        columns = self.places[counts.indices]
-        kept = np.flatnonzero(columns >= 0)
-        columns, bounds = columns[kept], np.searchsorted(kept, counts.indptr).astype(np.int32)
-        weights = (1 + np.log(counts.data[kept])) * self.rarity[columns]
-        matrix = sparse.csr_array((weights, columns, bounds), shape=(counts.shape[0], len(self.buckets)))
-        matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(bounds))
+        columns = self.places.take(counts.indices)
+        weights = (1 + np.log(counts.data)) * np.append(self.rarity, np.float32(0)).take(columns)
+        matrix = sparse.csr_array((weights, columns, counts.indptr.copy()), shape=(counts.shape[0], len(self.buckets)))
+        matrix.eliminate_zeros()
+        matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
         return matrix
 
     def summarise(self, matrix: sparse.csr_array, folds: np.ndarray | None) -> np.ndarray:
@@ -72,8 +71,9 @@ def count_tokens(values: pa.Array) -> sparse.csr_array:
 
 def _counts(values: pa.Array) -> sparse.csr_array:
     rows, buckets = tokenise(values).features()
-    cells, counts = np.unique(rows * BUCKETS + buckets, return_counts=True)
-    bounds = np.searchsorted(cells, np.arange(len(values) + 1) * BUCKETS).astype(np.int32)
+    kind = np.uint32 if (len(values) + 1) * BUCKETS < 2**32 else np.int64  # The narrower sorts twice as fast.
+    cells, counts = np.unique((rows * BUCKETS + buckets).astype(kind), return_counts=True)
+    bounds = np.searchsorted(cells, np.arange(len(values) + 1, dtype=kind) * BUCKETS).astype(np.int32)
     columns = (cells & (BUCKETS - 1)).astype(np.int32)
     return sparse.csr_array((counts.astype(np.float32), columns, bounds), shape=(len(values), BUCKETS))
 
@@ -99,8 +99,12 @@ def _scores(matrix: sparse.csr_array, outcomes: np.ndarray, folds: np.ndarray) -
 
     All folds and outcomes are solved as one system, so that each step reads the matrix once for all of them.
     """
+    from scipy.linalg import helmert
     from scipy.sparse.linalg import LinearOperator, cg
 
+    if outcomes.shape[1] > 2 and (outcomes.sum(axis=1) == 1).all():  # One class's score follows from the others'.
+        to_classes = helmert(outcomes.shape[1])
+        return _scores(matrix, outcomes @ to_classes.T, folds) @ to_classes
     # The targets are centred and there is no intercept, which would give each fold's mean target away.
     learns = np.repeat(folds[:, None] != np.arange(FOLDS), outcomes.shape[1], axis=1)
     targets = np.tile(outcomes.astype(np.float32), FOLDS) * learns

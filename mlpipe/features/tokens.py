@@ -15,7 +15,7 @@ WORD_BUCKETS = 2**_BITS
 """Whole words and items fall below this, and stems and pairs of words above it."""
 BUCKETS = 2 * WORD_BUCKETS
 _STEM_LETTERS = 4
-_BYTES_AT_ONCE = 500_000
+_BYTES_AT_ONCE = 30_000
 _SPACE, _LETTER, _ALONE = 0, 1, 2
 # Scripts written without spaces. Each character is a word, so that pairs of words are pairs of characters.
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
@@ -53,7 +53,7 @@ class Tokens:
 
 
 def in_pieces(values: pa.Array) -> Iterator[pa.Array]:
-    """Tokenising takes many times the memory of the text, so it is done on a few rows at a time."""
+    """Tokenising takes many times the memory of the text. That of a few rows fits the processor's cache."""
     sizes = pc.binary_length(values) if pa.types.is_string(values.type) else pc.list_value_length(values)
     total = np.cumsum(sizes.fill_null(0).to_numpy(), dtype=np.int64)
     cuts = [0, *(np.flatnonzero(np.diff(total // _BYTES_AT_ONCE)) + 1), len(values)]
@@ -72,18 +72,21 @@ def tokenise(values: pa.Array) -> Tokens:
 
 def _words(values: pa.Array) -> Tokens:
     text, characters, ends_of_rows = _joined(values)
-    present = np.flatnonzero(np.bincount(characters))
-    kind_of = np.zeros(characters.max(initial=0) + 1, np.uint8)
-    kind_of[present] = [_kind(character) for character in present.tolist()]
-    kinds = kind_of[characters]
-    joined = (kinds[1:] == _LETTER) & (kinds[:-1] == _LETTER)
-    starts = np.flatnonzero((kinds != _SPACE) & ~np.append(False, joined))
-    ends = np.flatnonzero((kinds != _SPACE) & ~np.append(joined, False)) + 1
+    kinds = _ASCII_KINDS.take(characters, mode="clip")
+    beyond = np.flatnonzero(characters >= len(_ASCII_KINDS))
+    present, places = np.unique(characters[beyond], return_inverse=True)
+    kinds[beyond] = np.array([_kind(character) for character in present.tolist()], np.uint8)[places]
+    is_letter, is_shown = kinds == _LETTER, kinds != _SPACE
+    joined = is_letter[1:] & is_letter[:-1]
+    starts = np.flatnonzero(is_shown & ~np.append(False, joined))
+    ends = np.flatnonzero(is_shown & ~np.append(joined, False)) + 1
     sums = _running_hashes(characters, starts)
-    stems = sums[np.minimum(ends, starts + _STEM_LETTERS)] - sums[starts]
-    is_number = (characters[starts] >= ord("0")) & (characters[starts] <= ord("9"))
-    stems[is_number] = (ends - starts)[is_number]
-    return Tokens(text, starts, ends, np.searchsorted(ends_of_rows, starts), sums[ends] - sums[starts], stems)
+    before, first = sums.take(starts), characters.take(starts)
+    stems = sums.take(np.minimum(ends, starts + _STEM_LETTERS)) - before
+    numbers = np.flatnonzero((first >= ord("0")) & (first <= ord("9")))
+    stems[numbers] = ends[numbers] - starts[numbers]
+    rows = np.repeat(np.arange(len(values)), np.diff(np.searchsorted(starts, ends_of_rows), prepend=0))
+    return Tokens(text, starts, ends, rows, sums.take(ends) - before, stems)
 
 
 def _items(values: pa.Array) -> Tokens:
@@ -112,12 +115,16 @@ def _kind(code: int) -> int:
     return _LETTER if category[0] in "LMN" and not is_unspaced else _ALONE
 
 
+_ASCII_KINDS = np.array([_kind(code) for code in range(128)], np.uint8)
+
+
 def _running_hashes(characters: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Sums such that `sums[end] - sums[start]` is a hash of a token, or of its beginning, wherever it stands."""
-    latest_start = np.zeros(len(characters), np.intp)
-    latest_start[starts] = starts
-    places = np.arange(len(characters)) - np.maximum.accumulate(latest_start)
-    return np.cumulative_sum(characters * _BY_PLACE[places & 63], include_initial=True)
+    steps = np.ones(len(characters), np.uint8)  # Their sums wrap around at a multiple of 64.
+    steps[starts] = 1 - np.diff(starts, prepend=0)
+    steps[starts[:1]] -= 1
+    places = np.cumsum(steps, dtype=np.uint8) & 63
+    return np.cumulative_sum(_BY_PLACE.take(places) * characters, include_initial=True)
 
 
 def _bucket(hashes: np.ndarray) -> np.ndarray:
