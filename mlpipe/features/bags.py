@@ -48,8 +48,9 @@ class Bag:
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
         """TF-IDF over the kept buckets, each row of length one."""
-        columns = self.places.take(counts.indices)
-        weights = (1 + np.log(counts.data)) * np.append(self.rarity, np.float32(0)).take(columns)
+        columns = self.places[counts.indices]
+        weights = np.append(self.rarity, np.float32(0))[columns]
+        weights *= 1 + np.log(counts.data)
         matrix = sparse.csr_array((weights, columns, counts.indptr.copy()), shape=(counts.shape[0], len(self.buckets)))
         matrix.eliminate_zeros()
         matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
