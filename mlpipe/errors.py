@@ -31,7 +31,7 @@ class DamagedModel(InputError):
 
     def __str__(self) -> str:
         model = self.args[0] if self.args else "the model"
-        return f"the file of {model} is missing or damaged. Restore it from a backup, or train anew with `mlpipe run`."
+        return f"the file of {model} is missing or damaged. Restore it from a backup, or train again with `mlpipe run`."
 
 
 class UserCodeError(Exception):
@@ -96,12 +96,12 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {listed(names, 30)}."
 
 
-def listed(items: Iterable[object], most: int = 5) -> str:
-    """Items for a sentence.
+def listed(items: Iterable[object], most: int = 5, mark: str = ",") -> str:
+    """Items for a sentence. Semicolons set apart items that hold an "and" themselves.
 
-    >>> listed("abcd", most=2)
-    'a, b and 2 more'
+    >>> listed("abcd", most=2), listed("abcd", most=2, mark=";")
+    ('a, b and 2 more', 'a; b; and 2 more')
     """
     texts = [str(item) for item in items]
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more
+    more = f"{mark.strip(',')} and {len(texts) - most:,} more" if len(texts) > most else ""
+    return f"{mark} ".join(texts[:most]) + more

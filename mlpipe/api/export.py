@@ -17,7 +17,7 @@ def export(contract: str | os.PathLike, out: str | os.PathLike, *, model: str | 
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("exporting needs ONNX. Install it with: pip install 'mlpipe-audit[onnx]'")
     if not os.fspath(out).lower().endswith(".onnx"):
-        raise InputError(f"{without_secrets(out)} is no ONNX file. End its name with .onnx.")
+        raise InputError(f"{without_secrets(out)} is not the name of an ONNX file. End it with .onnx.")
     from mlpipe.exporting.onnx_model import ROWS_TO_CHECK, to_onnx
 
     project = load_project(os.fspath(contract))

@@ -49,7 +49,7 @@ def init(
 ) -> Initialised:
     """Write a contract for `data` to `out`. `reading` holds the keys of a contract's `reading` section."""
     if not isinstance(data, str | os.PathLike):
-        raise InputError("a contract names files. Save the rows with `to_parquet`, and pass that path.")
+        raise InputError("init reads files, not a DataFrame. Save the rows with `to_parquet`, and pass that path.")
     path, location = Path(out).expanduser(), os.fspath(data)
     _check_destination(path, force)
     named = {key: name for key, name in {"item": item, "action": action, "propensity": propensity}.items() if name}

@@ -20,7 +20,7 @@ def lineage(contract: str | os.PathLike, version: str | int = CHAMPION, *, verif
     project = load_project(os.fspath(contract))
     registry, wanted = open_registry(project), str(version)
     if not (wanted in (CHAMPION, WAITING) or wanted.isdecimal()):
-        raise InputError(f"{wanted!r} is no version. Give its number, {CHAMPION} or {WAITING}.")
+        raise InputError(f"{wanted!r} is not a version. Give its number, {CHAMPION} or {WAITING}.")
     with reaching_mlflow(project):
         if (number := int(wanted) if wanted.isdecimal() else registry.aliased(wanted)) is None:
             raise InputError(f"{registry.name} has no {wanted} model. `mlpipe status` says why.")

@@ -25,7 +25,7 @@ def promote(contract: str | os.PathLike, version: int) -> dict[str, Any]:
             instead = f"Version {waiting} is." if waiting else "None is; `mlpipe rollback` goes back to an earlier one."
             raise InputError(f"version {version} of {registry.name} is not waiting for approval. {instead}")
         if trained.get("contract") != contract_digest(project):
-            raise InputError(f"the contract has changed since version {version} was judged. Do `mlpipe run` first.")
+            raise InputError(f"the contract has changed since version {version} was judged. Run `mlpipe run` first.")
         registry.set_champion(int(version))
         return f"Version {version} is approved, and is the champion."
 

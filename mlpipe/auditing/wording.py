@@ -29,7 +29,7 @@ _RATIO_WORDS = {
 def verdict_sentence(audit: Any) -> str:
     """It says what is shown, and no more."""
     verdict, failures, policy = audit.verdict, audit.failures, audit.policy
-    names = listed((group["name"] for group in audit.unproven), 4) or "all groups"
+    names = listed((group["name"] for group in audit.unproven), 4, ";") or "all groups"
     demand = "" if audit.clears else " The contract demands a pass."
     if verdict == "not_audited":
         reason = "every group column is only reported" if policy.groups else "no groups were declared"
@@ -52,16 +52,16 @@ def _shown(audit: Any) -> str:
         kind: [rule.column for rule in audit.policy.groups if rule.gate and rule.gate_on == kind] for kind in measures
     }
     parts = [
-        f"in every group of {listed(columns, 10)}, {measures[kind]} shown to be within the allowed gap"
+        f"{measures[kind]} shown to be within the allowed gap in every group of {' and of '.join(columns)}"
         for kind, columns in by_kind.items()
         if columns
     ]
-    return "; ".join(parts) + (", and no intersection of them is shown to fail" if len(by_kind["rates"]) > 1 else "")
+    return "; ".join(parts) + ("; no intersection of these groups is shown to fail" * (len(by_kind["rates"]) > 1))
 
 
 def _only_reported(audit: Any) -> str:
     failing = [each for each in audit.judged if not each.gated and (each.verdicts == FAIL).any()]
-    columns = listed(" and ".join(each.family.columns) for each in failing)
+    columns = listed((" and ".join(each.family.columns) for each in failing), mark=";")
     return f" Some groups that are only reported do fail, by: {columns}." if failing else ""
 
 
@@ -69,11 +69,12 @@ def _not_ruled_out(audit: Any) -> str:
     gap, rows = audit.largest_gap, audit.rows_to_collect
     if not gap:
         return "there are no rows to judge by"
-    who = f"everyone outside {gap['name']}" if gap["favoured"] and gap["measure"] != "bias" else gap["name"]
+    name = _subject(gap)
+    who = f"everyone outside {name}" if gap["favoured"] and gap["measure"] != "bias" else name
     who += "" if gap["class"] is None else f", on class {gap['class']}"
     measure, most, limit = gap["measure"].replace("_", " ").replace("auc", "AUC"), gap["at_most"], gap["limit"]
     if most is None:
-        worst = f"a gap of any size for {gap['name']}"
+        worst = f"a gap of any size for {name}"
     elif gap["is_ratio"]:
         worst = f"a {measure} of {most:.2f} for {who} (limit {limit:g})"
     elif measure == "bias":
@@ -83,12 +84,20 @@ def _not_ruled_out(audit: Any) -> str:
     more = [f"about {rows:,} more rows like these"] if rows else []
     if not all(group["rows_to_collect"] for group in audit.unproven):
         more.append(f"{'rows' if audit.tally.kind == 'errors' else 'cases of every class'} in every group")
-    return f"the data cannot rule out {worst}, and a verdict needs {', with '.join(more)}"
+    return f"the data cannot rule out {worst}. A verdict needs {', with '.join(more)}"
 
 
 def _worst(failures: Sequence[Entry]) -> str:
     rest = list(dict.fromkeys(failure["name"] for failure in failures if failure["name"] != failures[0]["name"]))
-    return f"{failures[0]['text']}." + (f" Also failing: {listed(rest, 3)}." if rest else "")
+    return f"{failures[0]['text']}." + (f" Also failing: {listed(rest, 3, ';')}." if rest else "")
+
+
+def _subject(group: Entry) -> str:
+    """
+    >>> _subject({"name": "sex is missing", "where": {"sex": None}})
+    'the rows where sex is missing'
+    """
+    return "the rows where " * (None in group["where"].values()) + str(group["name"])
 
 
 def is_too_small(group: Entry) -> bool:
@@ -97,8 +106,8 @@ def is_too_small(group: Entry) -> bool:
 
 def failure_text(failure: Entry) -> str:
     if is_too_small(failure):
-        return f"{failure['name']} is beyond the limit, and has too few rows for its figures to be shown"
-    sides = [(failure["name"], failure["value"]), (failure["compared_with"], failure["others"])]
+        return f"the gap for {_subject(failure)} is beyond the limit; with so few rows, its figures are not shown"
+    sides = [(_subject(failure), failure["value"]), (failure["compared_with"], failure["others"])]
     (behind, worse), (ahead, better) = reversed(sides) if failure["favoured"] else sides
     if failure["favoured"] and behind == "everyone else":
         behind, ahead = f"everyone outside {ahead}", "that group"
@@ -130,12 +139,12 @@ def failure_text(failure: Entry) -> str:
 def unproven_text(group: Entry) -> str:
     """
     >>> unproven_text({"where": {"sex": "f"}, "name": "sex = f", "n": 80, "rows_to_collect": 1200})
-    'sex = f: needs about 1,200 more rows in all, mixed as these are'
+    'sex = f: needs about 1,200 more rows of data, counting all groups'
     """
     if is_too_small(group):
         return f"{group['name']}: has fewer than {FEWEST_TO_SHOW} rows"
     if rows := group.get("rows_to_collect"):
-        return f"{group['name']}: needs about {rows:,} more rows in all, mixed as these are"
+        return f"{group['name']}: needs about {rows:,} more rows of data, counting all groups"
     absent = [need for need in group["needs"] if need.get("growth") is None]
     return f"{group['name']}: needs {needs_text(absent)}" + " among the audited rows" * bool(absent)
 

@@ -16,39 +16,66 @@ _READING = ("missing_values", "date_format", "decimal", "delimiter", "encoding",
 
 def add_arguments(parser: ArgumentParser) -> None:
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    parser.add_argument("data", metavar="DATA", help="a Parquet, CSV or TSV file, a folder, a glob or a URL")
-    parser.add_argument("--report", metavar="FILE.html", help="also write a self-contained report")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of Parquet, CSV, TSV, Excel or Delta")
+    parser.add_argument("--report", metavar="FILE.html", help="also write an HTML report")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     add = parser.add_argument_group("outcomes").add_argument
     add("--label", required=True, metavar="COL", help="the true outcome")
     add("--positive", metavar="VALUE", help="the positive label; leave it out to audit three or more classes")
-    add("--prediction", metavar="COL", help="the model's answer, spelled like the labels")
+    add("--prediction", metavar="COL", help="the predicted class, spelled like the labels, or the predicted number")
     add("--score", metavar="COL", help="the model's score or probability, higher for positives")
     add("--threshold", type=float, metavar="X", help="a score at or above this counts as positive")
-    add("--task", choices=["classification", "regression"], default="classification")
+    add("--task", choices=["classification", "regression"], default="classification", help="default: classification")
     add("--negative", metavar="VALUE", help="the negative labels, if there are several", **many)
     add("--predicted-positive", metavar="VALUE", help="the predictions that mean positive", **many)
-    add("--id", metavar="COL", help="rows that share it, such as a patient's visits, are not independent")
+    add("--id", metavar="COL", help="a person's id, if there are several rows per person; it widens the intervals")
 
     add = parser.add_argument_group("groups and limits").add_argument
-    add("--group", metavar="COL", help="a column to audit; give as many as you need", **many)
-    add("--cuts", action="append", default=[], metavar="COL=18,65", help="audit a number in bands that start here")
-    add("--reference", action="append", default=[], metavar="COL=VALUE", help="compare with this group, not the rest")
-    add("--max-gap", type=float, metavar="X", help="how far sensitivity or specificity may fall short (0.1)")
-    add("--max-bias", type=float, metavar="X", help="regression: the same for mean error, in SDs of the label (0.25)")
-    add("--max-error-ratio", type=float, metavar="X", help="how many times the others' errors a group's may be")
-    add("--ignore", metavar="COL", help="leave out of the search for weak slices", **many)
+    add("--group", metavar="COL", help="the subgroup columns, such as sex and race", **many)
+    add(
+        "--cuts",
+        action="append",
+        default=[],
+        metavar="COL=18,65",
+        help="split a numeric column into bands at these values",
+    )
+    add(
+        "--reference",
+        action="append",
+        default=[],
+        metavar="COL=VALUE",
+        help="compare each group with this one instead of with all other rows",
+    )
+    add(
+        "--max-gap",
+        type=float,
+        metavar="X",
+        help="the largest allowed gap in sensitivity or specificity (default: 0.1)",
+    )
+    add(
+        "--max-bias",
+        type=float,
+        metavar="X",
+        help="regression: the largest allowed gap in mean error, in standard deviations of the label (default: 0.25)",
+    )
+    add(
+        "--max-error-ratio",
+        type=float,
+        metavar="X",
+        help="the largest allowed ratio of a group's error rate to that of the other rows",
+    )
+    add("--ignore", metavar="COL", help="columns to leave out of the search for weak slices", **many)
     add("--no-slices", dest="slices", action="store_false", help="do not search for weak slices")
 
-    add = parser.add_argument_group("reading text files").add_argument
-    add("--missing-value", dest="missing_values", metavar="TEXT", help="a cell that means missing", **many)
+    add = parser.add_argument_group("how to read CSV and Excel files, if the guess is wrong").add_argument
+    add("--missing-value", dest="missing_values", metavar="TEXT", help="values that mean missing, such as -999", **many)
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--delimiter", metavar="MARK", help="what separates cells")
-    add("--encoding", metavar="NAME", help="such as cp1252 (utf-8)")
+    add("--encoding", metavar="NAME", help="such as cp1252 (default: utf-8)")
     add("--header-row", type=int, metavar="N", help="the row that names the columns")
-    add("--sheet", metavar="NAME", help="of a workbook that has several")
+    add("--sheet", metavar="NAME", help="the sheet to read, if a workbook has several")
 
 
 def main(arguments: Namespace) -> int:

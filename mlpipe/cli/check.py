@@ -5,8 +5,8 @@ from mlpipe.cli.run import add_cluster_arguments, cluster_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add_cluster_arguments(parser)
 
 
@@ -33,6 +33,8 @@ def main(arguments: argparse.Namespace) -> int:
     if found["problem"]:
         console.print(plain(f"Blocked. {found['problem']}", "bold red"))
     else:
-        verdict = "The contract and the data agree" if found["ok"] else "A run would go on without the rejected files"
+        verdict = (
+            "The contract and the data agree" if found["ok"] else "A run would continue without the rejected files"
+        )
         console.print(plain(f"{verdict}. Next: mlpipe run {shlex.quote(arguments.contract)}", "bold"))
     return status

@@ -6,9 +6,9 @@ from mlpipe.cli.run import add_cluster_arguments, cluster_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dir", default="mlpipe-demo", help="where to put it (default: mlpipe-demo)")
-    parser.add_argument("--rows", type=int, default=20_000, metavar="N", help="how many to generate (default: 20,000)")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--dir", default="mlpipe-demo", help="the folder to create (default: mlpipe-demo)")
+    parser.add_argument("--rows", type=int, default=20_000, metavar="N", help="rows to generate (default: 20,000)")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add_cluster_arguments(parser)
 
 

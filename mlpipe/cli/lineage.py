@@ -3,12 +3,18 @@ from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
-    parser.add_argument("version", metavar="VERSION", nargs="?", default="champion", help="default: the champion")
-    parser.add_argument("--verify", action="store_true", help="read the files again; exit 3 if any is not the same")
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
+    parser.add_argument(
+        "version",
+        metavar="VERSION",
+        nargs="?",
+        default="champion",
+        help="a version number, or waiting (default: the champion)",
+    )
+    parser.add_argument("--verify", action="store_true", help="exit with status 3 if its files or code have changed")
     shown = parser.add_mutually_exclusive_group()
-    shown.add_argument("--json", action="store_true", help="print one JSON document")
-    shown.add_argument("--show-contract", action="store_true", help="print only the contract as it then was")
+    shown.add_argument("--json", action="store_true", help="print the result as JSON")
+    shown.add_argument("--show-contract", action="store_true", help="print the contract that it was trained with")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -50,7 +56,9 @@ def _lines(found: dict[str, Any]) -> list[str]:
             *(f"{name}: changed" for name in [*changes["code"], *["the contract"] * changes["contract"]]),
             *(f"{name}: another version is installed" for name in changes["libraries"]),
             *(f"{name}: new since then" for name in changes["new_files"]),
-            "Its files are all the same." if found["verified"] else "Its files are NOT all the same.",
+            "Verified: its files and code are the same."
+            if found["verified"]
+            else "NOT verified: see the changes above.",
         ]
     return lines
 

@@ -13,28 +13,29 @@ from mlpipe.errors import MlpipeError, explain_os_error, naming_a_full_disk
 from mlpipe.offline import offline
 
 SUMMARIES = {
-    "demo": "generate synthetic data and a contract, run, and say where to look",
-    "init": "draft a commented contract from data",
-    "check": "validate the contract and the data; train nothing",
-    "run": "validate, train, audit and promote",
+    "demo": "try mlpipe on a synthetic table",
+    "init": "draft a contract (the YAML file that describes a model) from your data",
+    "check": "validate the contract and the data, without training",
+    "run": "validate the data, train, audit by subgroup, and promote a good model",
     "predict": "score rows with a trained model",
-    "monitor": "show how the champion is doing on some rows, with or without labels",
-    "export": "write a whole model as an ONNX file, for use without Python",
+    "monitor": "check new rows for drift, and the model's performance on them",
+    "export": "save a model as an ONNX file, for use without Python",
     "audit": "audit any model's predictions by subgroup",
-    "status": "show the champion, the last runs, and waiting and rejected files",
-    "lineage": "show what made a version, and whether its files are still the same",
-    "promote": "approve a waiting version",
-    "rollback": "give the champion alias back to the previous version",
-    "clean": "free old parts and losing models",
-    "up": "start Prefect, MLflow and Dask, and serve the deployments",
+    "status": "show the champion (the model in use), recent runs, and what needs doing",
+    "lineage": "show the data, code and libraries that a version was trained with",
+    "promote": "approve a version that waits, making it the champion",
+    "rollback": "make the previous version the champion again",
+    "clean": "free disk space: delete old cached rows, reports and losing models",
+    "up": "start Prefect, MLflow and Dask, and retrain and score on a schedule",
 }
 
 
 def parser_for(command: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mlpipe",
-        description="Drop Parquet files in a folder, and keep getting a model shown to work for every subgroup.",
-        epilog="Exit status: 0 done; 2 the call, contract or file is wrong; 3 blocked or alarm; 1 a fault of ours.",
+        description="Drop Parquet files in a folder, and keep getting a model that is audited for every subgroup.",
+        epilog="Exit status: 0 for success; 2 if an argument, the contract or a file is wrong; 3 if a run is blocked "
+        "or a check fails; 1 if a server, the disk or mlpipe itself failed.",
     )
     parser.add_argument("--version", action="version", version=f"mlpipe {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -1,16 +1,20 @@
 import argparse
 from typing import Any
 
+from mlpipe.cli import MODEL_HELP
+
 _MOST_GROUPS = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
     parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of rows, with or without the target")
-    parser.add_argument("--report", metavar="FILE.html", help="write a page with the findings and the history")
-    parser.add_argument("--model", default="champion", help="champion, a version, or an algorithm of the latest run")
-    parser.add_argument("--no-record", action="store_true", help="keep this check out of the model's history")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--report", metavar="FILE.html", help="write an HTML page with the findings and past batches")
+    parser.add_argument("--model", default="champion", help=MODEL_HELP)
+    parser.add_argument(
+        "--no-record", action="store_true", help="do not add this batch to the model's monitoring history"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -29,17 +33,13 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _print(findings: dict[str, Any]) -> None:
     from rich.console import Console
-    from rich.table import Table
 
     from mlpipe.cli.results import plain, print_lines
-    from mlpipe.report.monitoring import ESTIMATES, TITLES, figure_text, measures_of
+    from mlpipe.cli.tables import monitoring_table
+    from mlpipe.report.monitoring import ESTIMATES, measures_of
 
     console, measures = Console(highlight=False), measures_of(findings["groups"])
-    table = Table("Group", "Rows", "Labelled", *(TITLES[name] for name in measures), "Basis", box=None, pad_edge=False)
-    for group in findings["groups"][:_MOST_GROUPS]:
-        figures = [figure_text(name, group.get(name)) for name in measures]
-        table.add_row(plain(group["name"]), f"{group['n']:,}", f"{group['labelled']:,}", *figures, group["basis"])
-    console.print(table)
+    console.print(monitoring_table(findings["groups"][:_MOST_GROUPS], measures))
     if len(findings["groups"]) > _MOST_GROUPS:
         console.print(f"and {len(findings['groups']) - _MOST_GROUPS:,} more groups, which --json lists", style="dim")
     if "sensitivity" in measures and any(group["basis"] == "estimated" for group in findings["groups"]):

@@ -1,12 +1,14 @@
 import argparse
 
+from mlpipe.cli import MODEL_HELP
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
     parser.add_argument("data", metavar="DATA", help="a file, folder, glob or URL of Parquet, CSV, TSV, Excel or Delta")
     parser.add_argument("--out", metavar="FILE", required=True, help="a .parquet, .csv or .tsv file to write")
-    parser.add_argument("--model", default="champion", help="champion, a version, or an algorithm of the latest run")
-    parser.add_argument("--explain", action="store_true", help="add each row's main reasons")
+    parser.add_argument("--model", default="champion", help=MODEL_HELP)
+    parser.add_argument("--explain", action="store_true", help="add the main reasons for each prediction")
     parser.add_argument("--no-monitor", action="store_true", help="do not check the rows for drift")
 
 

@@ -2,8 +2,8 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
-    parser.add_argument("version", metavar="VERSION", type=int)
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
+    parser.add_argument("version", metavar="VERSION", type=int, help="the number of the version that waits")
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -55,14 +55,14 @@ def print_rejected(console: Console, files: list[Entry]) -> None:
 
 def _print_result(console: Console, result: Entry, contract: str) -> None:
     if result["candidates"]:
-        console.print("\nLeaderboard, on the validation rows", style="bold")
+        console.print(f"\nLeaderboard, {split.in_validation(result)} (* marks the chosen model)", style="bold")
         console.print(_leaderboard(result))
         print_lines(
             console, "Failed", [f"{c['algorithm']}: {c['error']}" for c in result["candidates"] if "error" in c]
         )
         learned = next(line for line in result["candidates"] if line["chosen"])["explanation"] or {}
         print_lines(console, f"What {result['chosen']} learned", learned.get("summary", []))
-        console.print(f"\n{result['chosen']}, on the {split.audited(result)}", style="bold")
+        console.print(f"\nSubgroup audit of {result['chosen']}, on the {split.audited(result)}", style="bold")
         print_audit(console, result["audit"])
         if note := story.weights_note(result):
             console.print(plain(note, "dim"))
@@ -101,12 +101,12 @@ def _next_steps(result: Entry, contract: str) -> dict[str, str]:
     earlier = "" if "mlflow" in result else "    (of the last training)"
     steps = {"Report": f"{result['report']}{earlier}"} if result["report"] else {}
     if result.get("question"):
-        return steps | {"Next": f"mend the data, or: mlpipe run {contract} --accept"}
+        return steps | {"Next": f"fix the data, or: mlpipe run {contract} --accept"}
     if result["waiting_version"]:
         return steps | {"Next": f"mlpipe promote {contract} {result['waiting_version']}"}
     if not result["champion"]:
         return steps | {"Next": f"change the data or the contract, then: mlpipe run {contract}"}
     return steps | {
         "Next": f"mlpipe predict {contract} NEW_ROWS --out scored.parquet",
-        "": f"mlpipe up {contract}    (the MLflow UI, Prefect, and retraining on new files)",
+        "": f"mlpipe up {contract}    (starts the UIs, and the contract's schedules)",
     }

@@ -2,7 +2,7 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
 
 
 def main(arguments: argparse.Namespace) -> int:

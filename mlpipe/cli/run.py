@@ -3,19 +3,23 @@ from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
-    parser.add_argument("--force", action="store_true", help="train afresh on unchanged data; the gate still applies")
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument(
-        "--accept", action="store_true", help="go on although rows have vanished or a file is unlike the rest"
+        "--force", action="store_true", help="train even if nothing has changed; the audit still applies"
+    )
+    parser.add_argument(
+        "--accept", action="store_true", help="continue although many rows are gone, or a new file differs sharply"
     )
     add_cluster_arguments(parser)
 
 
 def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask scheduler, not a local cluster")
-    parser.add_argument("--workers", type=int, metavar="N", help="local workers (default: one for each core)")
-    parser.add_argument("--memory-limit", metavar="SIZE", help="for each local worker, such as 2GB")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask scheduler instead of starting a cluster")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="how many Dask workers to start (default: one per core)"
+    )
+    parser.add_argument("--memory-limit", metavar="SIZE", help="memory for each worker, such as 2GB")
 
 
 def cluster_options(arguments: argparse.Namespace) -> dict[str, Any]:

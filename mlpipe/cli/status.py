@@ -3,9 +3,9 @@ from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contract", metavar="CONTRACT")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
-    parser.add_argument("--runs", type=int, default=20, metavar="N", help="how many decisions to show (default: 20)")
+    parser.add_argument("contract", metavar="CONTRACT", help="the contract's YAML file")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--runs", type=int, default=20, metavar="N", help="how many past runs to show (default: 20)")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -60,6 +60,6 @@ def _headline(found: dict[str, Any]) -> str:
         return f"{found['name']}: no champion yet."
     unproven = f"; unproven: {tags['unproven_groups']}" if "unproven_groups" in tags else ""
     failing = f" IT NOW FAILS: {tags['failing']}." if "failing" in tags else ""
-    about = f"{champion['algorithm']}; verdict {tags.get('verdict')}{unproven}"
-    audit = f" {tags['audit']}" if unproven and "audit" in tags else ""
+    audit = f" {tags['audit']}" if unproven and "audit" in tags else ""  # It names the unproven groups too.
+    about = f"{champion['algorithm']}; verdict {tags.get('verdict')}{'' if audit else unproven}"
     return f"{found['name']}: the champion is version {champion['version']} ({about}).{failing}{audit}"

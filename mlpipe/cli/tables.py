@@ -1,6 +1,7 @@
 """Audits as terminal tables."""
 
 import re
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -15,6 +16,7 @@ from mlpipe.report.layout import Entry, Section
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", "waived": "yellow", "not_audited": "yellow"}
 STYLES["favoured"] = "red"
 
+_RATES = ("selection_rate", *layout.RATES)
 _MOST_GROUPS = 25
 _MOST_INTERSECTIONS = 5
 _MOST_AVERAGES = 6
@@ -45,19 +47,36 @@ def print_audit(console: Console, audit: Entry) -> None:
     ]
     _print_list(console, "Failures", [layout.capital(text) for text in failures], _MOST_LINES)
     _print_list(console, "Unproven", unproven, _MOST_LINES)
-    _print_list(console, "Weak slices (these inform, and do not block)", slices, _MOST_LINES)
+    _print_list(console, "Weak slices (for information; they do not block the model)", slices, _MOST_LINES)
     _print_list(console, "Probabilities that are off on average", layout.miscalibrated(audit), _MOST_LINES)
     _print_list(console, "Notes", audit["notes"], len(audit["notes"]))
     console.print()
     console.print(plain(audit["sentence"], STYLES[audit["verdict"]]))
 
 
+def monitoring_table(groups: list[Entry], measures: Sequence[str]) -> Table:
+    from mlpipe.report.monitoring import TITLES, figure_text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 0))
+    table.add_column("Group", overflow="fold", max_width=40)
+    for title in ("Rows", "Labelled", *(TITLES[name].replace(" ", "\n") for name in measures)):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("Basis", no_wrap=True)
+    for group in groups:
+        figures = [
+            _figure(group[name], "binary") if name in _RATES and group.get(name) else figure_text(name, group.get(name))
+            for name in measures
+        ]
+        table.add_row(plain(group["name"]), f"{group['n']:,}", f"{group['labelled']:,}", *figures, group["basis"])
+    return table
+
+
 def _group_table(audit: Entry) -> Table:
     measures = layout.HEADLINES[audit["kind"]]
-    caption = "Each figure has its 95% interval."
+    caption = "Beside each figure is its 95% interval."
     caption += " Rates are those of each group's weakest class." if audit["kind"] == "classes" else ""
     if any(layout.status(group) == "favoured" for group in audit["groups"]):
-        caption += " Favoured: the other rows fall short of that group, which is a failure."
+        caption += " Favoured: the model does much better for that group than for the rest, which is a failure."
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 0))
     table.caption, table.caption_justify = caption, "left"
     table.add_column("Group", overflow="fold", max_width=40)
@@ -124,7 +143,7 @@ def _print_list(console: Console, title: str, lines: list[str], most: int) -> No
     for line in lines[:most]:
         bullets.add_row("-", plain(line))
     if len(lines) > most:
-        bullets.add_row("", Text(f"and {len(lines) - most:,} more, in the JSON", "dim"))
+        bullets.add_row("", Text(f"and {len(lines) - most:,} more, which --json lists", "dim"))
     console.print()
     console.print(Text(title, "bold"))
     console.print(bullets)

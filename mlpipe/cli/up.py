@@ -5,14 +5,16 @@ import sys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("contracts", nargs="+", metavar="CONTRACT", help="contracts in one folder")
+    parser.add_argument("contracts", nargs="+", metavar="CONTRACT", help="one or more contracts, all in one folder")
     for server, port in (("prefect", 4200), ("mlflow", 5000), ("dashboard", 8787)):
         parser.add_argument(
             f"--{server}-port", type=int, default=port, metavar="PORT", help=f"default {port}; 0 takes any free port"
         )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="join this Dask scheduler instead of starting a cluster")
-    parser.add_argument("--workers", type=int, metavar="N", help="worker processes; default one per core")
-    parser.add_argument("--memory-limit", metavar="SIZE", help="per worker, such as 2GB")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="how many Dask workers to start (default: one per core)"
+    )
+    parser.add_argument("--memory-limit", metavar="SIZE", help="memory for each worker, such as 2GB")
     parser.add_argument(
         "--allow",
         action="append",
@@ -20,6 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ACCOUNT",
         help="let this account use the servers, and so run code as you; may be repeated",
     )
+
+
+def _what_runs(path: str) -> list[str]:
+    from mlpipe.data.project import load_project
+
+    contract = load_project(path).contract
+    kinds = ["train", "retrain", "score", *["score-new"] * bool(contract.scoring)]
+    lines = [f"Serving {', '.join(f'{kind}/{contract.name}' for kind in kinds)}."]
+    if not (contract.retrain.every or contract.retrain.cron):
+        lines.append(
+            f"{contract.name} is not retrained on a schedule. For that, add `retrain: {{every: 1h}}` and restart."
+        )
+    return lines
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -37,7 +52,7 @@ def main(arguments: argparse.Namespace) -> int:
             f"Dask dashboard  {serving.dashboard}",
             f"Logs            {serving.logs}",
             "",
-            *(f"Serving train/{name}, retrain/{name} and score/{name}." for name in serving.names),
+            *(line for contract in arguments.contracts for line in _what_runs(contract)),
             "To train now:",
             *(f"  {serving.command(name)}" for name in serving.names),
             "",

@@ -43,25 +43,29 @@ DateFormat = Annotated[str, AfterValidator(_date_format)]
 
 class Column(Settings):
     type: ColumnType
-    """A vector is a fixed-length list of numbers, items a list of names, and a label a class to predict."""
+    """vector is a fixed-length list of numbers, items is a list of names, and label is a class to predict."""
     minimum: float | None = None
+    """A row with a smaller value is quarantined."""
     maximum: float | None = None
+    """A row with a larger value is quarantined."""
     values: tuple[Scalar, ...] | None = None
-    """The only values allowed."""
+    """The allowed values. A row with another value is quarantined."""
     spellings: tuple[str, ...] = ()
-    """How categories are written here, so that a later F is f and 2134 is 02134. Other values are allowed too."""
+    """The usual spellings of the values, so that F is read as f and 2134 as 02134. New values are allowed."""
     required: bool = False
-    """Every file must have the column, and every row a value unless max_missing allows gaps."""
+    """Every file must have this column. Every row must have a value, unless max_missing is set."""
     max_missing: Share | None = None
+    """The largest share of all rows that may lack a value."""
     missing_values: tuple[str, ...] = ()
     """Cells that mean "missing" in this column, such as NA or -999."""
     unit: str | None = Field(default=None, min_length=1, max_length=20)
-    """What may stand beside a number in text, such as kg or %. The number is read as written: 12% is 12."""
+    """A unit that may be written beside the number, such as kg or %. 12% is read as 12."""
     unique: bool = False
+    """If several rows have the same value, only the latest is kept."""
     feature: bool | None = None
-    """Whether models learn from it. By default they do, unless it is a group or has another role."""
+    """Whether models learn from this column. They do by default, unless it is a group, id, time or weight."""
     monotone: Literal["increasing", "decreasing"] | None = None
-    """The way in which the probability of the positive class, or the predicted number, must move as this rises."""
+    """The direction in which the predicted probability or number must move as this column rises."""
     format: DateFormat | None = None
     """How dates in text are spelled, such as %d/%m/%Y."""
     size: int | None = Field(default=None, ge=1, le=MAX_VECTOR_SIZE)
@@ -85,14 +89,14 @@ class Column(Settings):
 
 
 class Reading(Settings):
-    """Settles what a text file leaves ambiguous."""
+    """How to read CSV and Excel files."""
 
     missing_values: tuple[str, ...] = ()
     """Cells that mean "missing" in any column."""
     date_format: DateFormat | None = None
     """How dates are spelled in any column without a format of its own."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark; the other one sets off thousands."""
+    """The decimal mark; the other one separates thousands."""
     delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     header_row: int | None = Field(default=None, ge=1)

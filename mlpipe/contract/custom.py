@@ -54,9 +54,9 @@ class Derived(Column):
 
 class OwnModel(Settings):
     estimator: Reference | None = None
-    """Returns an unfitted scikit-learn estimator."""
+    """A function, as FILE.py:NAME, that returns an unfitted scikit-learn estimator."""
     score: str | None = None
-    """A column that is a score already."""
+    """A column that holds an existing score, such as a scorecard's points."""
     max_rows: int | None = Field(default=None, ge=100)
     """The most rows that one fit of the estimator is given."""
     keeps_monotone: bool = False

@@ -25,7 +25,9 @@ Duration = Annotated[timedelta, BeforeValidator(_duration, json_schema_input_typ
 
 class Schedule(Settings):
     every: Duration | None = None
+    """An interval, such as 10m or 1d."""
     cron: str | None = None
+    """A cron schedule, in UTC."""
 
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:
@@ -38,14 +40,15 @@ class Retrain(Schedule):
     min_new_rows: int = Field(default=0, ge=0)
     """A scheduled run waits until this many rows are new."""
     window: Duration | None = None
-    """Use only the rows within this span of the latest `time`."""
+    """Use only recent rows: those within this span of the latest `time`, such as 365d."""
     approval: bool = False
-    """A winner waits for `mlpipe promote`."""
+    """A winning model becomes the champion only after `mlpipe promote`."""
     keep_runs: int = Field(default=5, ge=1)
     """`mlpipe clean` keeps the losing models and the reports of this many runs."""
 
 
 class Scoring(Schedule):
     data: str
-    """Each new file here is scored once."""
+    """The folder to watch. Each new file is scored once."""
     out: str
+    """The folder for the scored files."""

@@ -25,54 +25,67 @@ _TARGET_TYPES: dict[str, ColumnType] = {"regression": "number", "decision": "num
 
 class Validation(Settings):
     max_bad_rows: Share = 0.2
-    """A file with a larger share of rows that break a rule is rejected whole."""
+    """A file is rejected whole if more than this share of its rows break a rule."""
     min_rows: int = Field(default=0, ge=0)
+    """A run is blocked if fewer rows than this are accepted."""
 
 
 class Contract(Settings):
     name: Name
+    """The model's name in MLflow and Prefect."""
     intended_use: str = ""
+    """Text for the model card."""
     data: str
+    """The training data: a file, folder, glob or URL. A path is relative to the contract."""
     test_data: str | None = None
-    """Test on these files, and split `data` into training and validation rows only."""
+    """Files of an external test set. `data` is then used for training and validation only."""
     labels: str | None = None
-    """Files of id and target, for targets that arrive later than their rows."""
+    """Files with the id and the target, for outcomes that arrive later than their rows."""
     state: str | None = None
-    """An fsspec URL to keep validated rows and records at, for workers that share no disk."""
+    """An fsspec URL at which to keep validated rows and records. Needed when workers share no disk."""
     id: str | None = None
+    """A person's or account's id. Rows with the same id are never split between training and test."""
     time: str | None = None
+    """A date or number column. Models are then tested on later rows than they learn from."""
     weight: str | None = None
+    """A column of sample weights."""
 
     task: TaskName = "classification"
     target: str | None = None
+    """The column to predict."""
     positive: Scalar | None = None
+    """With two classes, the one that the model should detect."""
     algorithms: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """The candidates to train. By default, all that suit the task."""
     models: dict[Name, OwnModel] = {}
-    """Candidates beside the built-in ones."""
+    """Your own estimators and existing scores, as further candidates."""
     parameters: dict[str, dict[str, Any]] = {}
-    """By algorithm: arguments for the library that fits it."""
+    """Hyperparameters by algorithm, such as {svm: {C: 10}}."""
     metric: str | None = None
-    """What the winner is chosen by: a built-in name, or FILE.py:NAME."""
+    """The metric that chooses the winner: a built-in name, or FILE.py:NAME."""
     floors: dict[str, float] = {}
-    """By metric: the worst value that may be promoted."""
+    """The worst value of each metric that may be promoted, such as {roc_auc: 0.8}."""
     operating_point: OperatingPoint = OperatingPoint()
     prefer: Literal["best", "simple"] = "best"
-    """With simple, the simplest candidate wins that is not clearly worse than the best."""
+    """With simple, a simple model wins unless it is clearly worse than the best."""
     loss: Literal["squared", "poisson", "tweedie"] = "squared"
-    """What a regression is fitted by: poisson suits counts, and tweedie costs with many zeros."""
+    """The loss of a regression. Use poisson for counts, and tweedie for costs with many zeros."""
     search: Duration | None = None
-    """Time to spend looking for better parameters."""
+    """Time to spend on hyperparameter search, such as 2m."""
     seed: int = Field(default=0, ge=0, lt=2**31 - 1000)
+    """The algorithms' random seed. It does not change the split."""
     clustering: ClusteringSettings = ClusteringSettings()
     association: AssociationSettings = AssociationSettings()
     anomaly: AnomalySettings = AnomalySettings()
     decision: DecisionSettings = DecisionSettings()
 
     columns: dict[str, Column] = Field(default={}, max_length=MAX_COLUMNS)
+    """Each column's type and rules. A column that the contract does not name is not used."""
     derived: dict[str, Derived] = Field(default={}, max_length=MAX_COLUMNS)
-    """Columns that are computed row by row, in training and in scoring."""
+    """Features computed from each row, in training and in scoring."""
     reading: Reading = Reading()
     expectations: tuple[dict[str, Any], ...] = ()
+    """Further Great Expectations rules."""
     validation: Validation = Validation()
     fairness: Policy = Policy()
     retrain: Retrain = Retrain()
@@ -169,7 +182,7 @@ class Contract(Settings):
             if each not in self.all_columns or (derived.sql and each in self.uncast):
                 advice = nearest(each, self.columns)[:-1]
                 raise ValueError(
-                    f"{each!r} is not under `columns`; list it, with feature: false if it is none. {advice}"
+                    f"{each!r} is not under `columns`; list it there, with feature: false if need be. {advice}"
                 )
         if not inputs:
             raise ValueError("it reads no column, so every row gets the same value. Remove it")

@@ -14,10 +14,11 @@ class GroupRule(Settings):
     cuts: tuple[float, ...] = Field(default=(), max_length=MAX_GROUP_VALUES)
     """Cut a number into bands. Each cut starts a band: [18, 65] gives under 18, 18 to under 65, and 65 or over."""
     gate: bool = True
-    """False reports this column's groups without letting them block a model."""
+    """With false, this column's groups are reported but cannot block a model."""
     gate_on: Literal["rates", "calibration"] = "rates"
-    """For groups that differ by nature, as ages do for death: calibration gates on calibration and on AUC instead."""
+    """What to judge. rates: sensitivity and specificity. calibration: calibration and AUC, for unequal base rates."""
     max_gap: Share | None = None
+    """This column's own limit, in place of fairness.max_gap."""
     reference: Scalar | None = None
     """Compare the other groups with this one, not with all other rows."""
 
@@ -35,27 +36,32 @@ class GroupRule(Settings):
 
 class Waiver(Settings):
     where: dict[str, Scalar | None] = Field(min_length=1)
+    """The group that may fail, such as {sex: female}."""
     reason: str = Field(min_length=1)
+    """Why that is acceptable. The model card shows it."""
 
 
 class Policy(Settings):
     groups: tuple[GroupRule, ...] = Field(default=(), max_length=MAX_GROUP_COLUMNS)
+    """The subgroup columns to audit."""
     max_gap: Share = 0.10
-    """How far a group's sensitivity or specificity may fall short."""
+    """The largest allowed gap in sensitivity or specificity between a group and the other rows."""
     max_bias: float = Field(default=0.25, gt=0)
-    """Regression: how far a group's mean signed error may differ, in standard deviations of the target."""
+    """For regression: the largest allowed gap in mean error, in standard deviations of the target."""
     max_error_ratio: float | None = Field(default=None, gt=1)
-    """How many times the others' error rate (regression: absolute error) a group's may be."""
+    """The largest allowed ratio of a group's error rate (or absolute error) to that of the other rows."""
     max_calibration_error: float = Field(default=0.05, gt=0, le=1)
-    """With gate_on calibration: how far a group's mean probability may be from its observed share."""
+    """With gate_on calibration: the largest allowed gap between a group's mean probability and its positive rate."""
     max_auc_gap: float = Field(default=0.10, gt=0, le=1)
-    """With gate_on calibration: how far a group's AUC may fall short of that within the other groups."""
+    """With gate_on calibration: how far a group's AUC may be below that of the other groups."""
     require_pass: bool = False
     """Promote only on a pass, not on an inconclusive verdict."""
     waivers: tuple[Waiver, ...] = ()
+    """Groups that may fail without blocking the model."""
     repair: Literal["plug_in", "group_thresholds", "none"] = "plug_in"
+    """How to narrow the gaps of a failing model. Only group_thresholds needs the group columns to score."""
     max_repair_cost: Share = 0.03
-    """The balanced accuracy (regression: the share of RMSE) that may be given up to clear the gate."""
+    """The most balanced accuracy (for regression, the share of RMSE) that may be given up to close the gaps."""
 
     @model_validator(mode="after")
     def _columns_agree(self) -> Self:
@@ -77,11 +83,13 @@ class OperatingPoint(Settings):
     """With no key, the threshold gives the best sum of sensitivity and specificity."""
 
     min_sensitivity: Share | None = None
+    """Choose the threshold that gives at least this sensitivity."""
     min_specificity: Share | None = None
+    """Choose the threshold that gives at least this specificity."""
     threshold: float | None = Field(default=None, gt=0, lt=1)
-    """A fixed one, on the calibrated probability."""
+    """A fixed threshold on the calibrated probability."""
     costs: Costs | None = None
-    """Of the two errors. The threshold is then the one with the lowest expected cost."""
+    """The cost of each kind of error. The threshold then minimises the expected cost."""
 
     @property
     def fixed_threshold(self) -> float | None:
@@ -96,6 +104,6 @@ class OperatingPoint(Settings):
     def _one_aim(self) -> Self:
         if len(self.model_dump(exclude_none=True)) > 1:
             raise ValueError(
-                "one threshold can aim at one floor; keep one key here and put a second floor under floors"
+                "a threshold can have only one aim; keep one key here, and put any other minimum under `floors`"
             )
         return self

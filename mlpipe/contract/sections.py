@@ -22,7 +22,7 @@ class AssociationSettings(Settings):
     min_confidence: float = Field(default=0.25, gt=0, le=1)
     """Of the baskets that hold a rule's left side, the share that must hold its right side."""
     max_items: int | None = Field(default=None, ge=2)
-    """In one rule, both sides together."""
+    """The most items in one rule, counting both sides."""
     recommend: int = Field(default=5, ge=1, le=100)
     """The most items that `predict` gives a basket."""
 
@@ -34,9 +34,9 @@ class AnomalySettings(Settings):
 
 class DecisionSettings(Settings):
     action: str | None = None
-    """The column that says what was done."""
+    """The column of the action that was taken."""
     propensity: str | None = None
-    """The column that says with what probability the logging policy did it."""
+    """The column of the probability with which the logging policy took that action."""
     max_harm: float = Field(default=0, ge=0)
     """How much mean reward a group may lose against the logging policy."""
 

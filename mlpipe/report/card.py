@@ -97,12 +97,13 @@ def _threshold(result: Entry) -> Iterator[Block]:
         repair = result.get("repair") or {}
         yield Text(
             f"A row is called {decision['positive']} when its calibrated probability is {decision['threshold']:.4g} or "
-            f"more. {'The repair then moves this threshold for some rows. ' * bool(repair)}{_threshold_origin(result)}"
+            f"more. {_threshold_origin(result)}{' The repair then moves this threshold for some rows.' * bool(repair)}"
         )
         if thresholds := repair.get("thresholds"):
             rows = [(each["name"], f"{each['threshold']:.4g}") for each in thresholds[:_MOST_GROUPS]]
             yield Table(("Group", "Threshold"), rows)
-            yield Text(f"{len(rows):,} of {len(thresholds):,} are shown. An unseen value does not move the threshold.")
+            cut = f"{len(rows):,} of {len(thresholds):,} are shown. " * (len(rows) < len(thresholds))
+            yield Text(f"{cut}A group value that training did not see does not move the threshold.")
     elif "threshold" in decision:
         yield Text(
             f"A row is flagged when its score is above {decision['threshold']:.4g}. This was set on "
@@ -154,7 +155,7 @@ def _groups(result: Entry) -> Iterator[Block]:
         rows = [_group_row(group, audit["kind"], section.note) for section in sections for group in section.groups]
         yield Table(("Group", "Rows", *measures.values(), "Verdict"), rows)
     if hidden := sum(section.hidden for section in sections):
-        yield Text(f"And {hidden:,} more groups, none with a worse verdict. All are in result.json.")
+        yield Text(f"And {hidden:,} more group{'s' * (hidden > 1)}, none with a worse verdict. All are in result.json.")
 
 
 def _group_row(group: Entry, kind: str, note: str) -> list[str]:

@@ -167,6 +167,15 @@ def metric_value(name: str, value: float | None) -> str:
     return percent(value, 1) if name in _SHARES else figure(value)
 
 
+def metric_limit(name: str, limit: float) -> str:
+    """A limit from the contract, with all its digits.
+
+    >>> metric_limit("specificity", 0.9995), metric_limit("roc_auc", 0.8)
+    ('99.95%', '0.8')
+    """
+    return f"{100 * limit:g}%" if name in _SHARES else f"{limit:g}"
+
+
 def metric_text(name: str, entry: Entry | None) -> str:
     return with_interval(entry, name in _SHARES)
 

@@ -48,5 +48,5 @@ def summary(result: Entry) -> str:
     if result.get("advice"):
         blocks += [Heading("What you can change"), Bullets(result["advice"])]
     if result["candidates"]:
-        blocks += [Heading("Candidates, on validation rows"), leaderboard.brief(result)]
+        blocks += [Heading(f"Candidates, {split.in_validation(result)}"), leaderboard.brief(result)]
     return markdown.document(blocks)

@@ -54,7 +54,12 @@ def description(result: Entry) -> str:
 
 def chosen_on(result: Entry) -> str:
     folds, rows = result["split"]["folds"], result["split"]["rows_chosen_on"]
-    return f"{rows:,} validation rows" + (f" (each held out once, in {folds} folds)" if folds > 1 else "")
+    return f"{rows:,} rows, in {folds}-fold cross-validation" if folds > 1 else f"{rows:,} validation rows"
+
+
+def in_validation(result: Entry) -> str:
+    """Where candidates were compared. With folds, no rows are set aside for that alone."""
+    return "in cross-validation" if result["split"]["folds"] > 1 else "on the validation rows"
 
 
 def flow(result: Entry) -> Table:
@@ -69,6 +74,6 @@ def flow(result: Entry) -> Table:
         jobs |= {} if shares_rows(result) else {"Validation rows": sides["validation"]}
         jobs |= {} if is_pooled(result) else {f"Audited, as {audited(result)}": sides["test"]}
         if unused := rows["accepted"] - sum(jobs.values()):
-            steps["Less: outside the window, or of an id or a copy that is on another side"] = unused
+            steps["Less: outside the window, or sharing an id or a copy with another part of the split"] = unused
         steps |= jobs | ({"Of those, held out once and audited": sides["test"]} if is_pooled(result) else {})
     return Table(("Step", "Rows"), [(step, f"{count:,}") for step, count in steps.items()])

@@ -93,9 +93,9 @@ def cautions(result: Entry) -> list[str]:
     faults = result["previous_champion"]["faults"] if alarms(result) else []
     found = [text for text in result.get("warnings", ()) if not any(fault in text for fault in faults)]
     if ungated := _failing_ungated(result):
-        found.append(f"These groups fail, but are only reported, so they do not block: {listed(ungated)}.")
+        found.append(f"These groups fail, but are only reported, so they do not block: {listed(ungated, mark=';')}.")
     if off := miscalibrated(result["audit"]):
-        found.append(f"The probabilities are off on average for: {listed(off)}.")
+        found.append(f"The probabilities are off on average for: {listed(off, mark=';')}.")
     if files := result["rejected_files"]:
         found.append(f"Rejected, so not used: {listed(file['name'] for file in files)}.")
     return found
@@ -115,13 +115,17 @@ def repair_text(result: Entry) -> str:
     }[repair["method"]]
     aim = "to narrow the gaps between groups" + ", so that they can be proven" * bool(repair.get("to_prove"))
     allowed = result["contract"]["fairness"]["max_repair_cost"]
-    on_test, on_validation, limit = (_cost(result, cost) for cost in (repair["test_cost"], repair["cost"], allowed))
+    on_test, on_validation = (_change(result, cost) for cost in (repair["test_cost"], repair["cost"]))
     return (
         f"The model ({spoken(repair['of'])}) was repaired {aim}. {how}. "
-        f"The repair costs {on_test} of {spoken(repair['cost_metric'])} on the {split.audited(result)}. "
-        f"Against the best candidate on the validation rows it costs {on_validation}, "
-        f"where the contract allows {limit}."
+        f"The repair {on_test} of {spoken(repair['cost_metric'])} on the {split.audited(result)}. "
+        f"Against the best candidate {split.in_validation(result)}, it {on_validation}. "
+        f"The contract allows a cost of {_cost(result, allowed)}."
     )
+
+
+def _change(result: Entry, cost: float | None) -> str:
+    return f"gains {_cost(result, -cost)}" if cost and cost < 0 else f"costs {_cost(result, cost)}"
 
 
 def _cost(result: Entry, cost: float | None) -> str:
@@ -133,7 +137,7 @@ def repairs_tried(result: Entry) -> str:
     """For a blocked run, whose page would otherwise show only the unrepaired model."""
     tried = [line for line in result["candidates"] if line.get("repair_of") and not line["chosen"]]
     found = "; ".join(f"{spoken(line['repair_of'])} ({line['verdict']})" for line in tried)
-    return f"Repairs that were tried, with their verdict on the validation rows: {found}." * bool(tried)
+    return f"Repairs that were tried, with their verdict {split.in_validation(result)}: {found}." if tried else ""
 
 
 def metric_title(result: Entry, name: str) -> str:

@@ -26,7 +26,9 @@ def user_id(name: str) -> int:
     try:
         return int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid
     except KeyError:
-        raise InputError(f"--allow {name!r} is no account on this machine. Give a login name or a user id.") from None
+        raise InputError(
+            f"--allow {name!r} is not an account on this machine. Give a login name or a user id."
+        ) from None
 
 
 def admit_only(guests: Collection[int]) -> None:

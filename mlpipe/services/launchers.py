@@ -72,7 +72,7 @@ def launch_cluster(
     dashboard_port: int,
 ) -> Child:
     if workers is not None and workers < 1:
-        raise InputError(f"--workers {workers} leaves nobody to do the work. Give 1 or more.")
+        raise InputError(f"--workers {workers} is too few. Give 1 or more.")
     options = {
         "workers": workers,
         "memory_limit": parse_limit(memory_limit) if memory_limit else None,

@@ -36,8 +36,8 @@ def find_model(project: Project, wanted: str) -> FoundModel:
             version = int(wanted) if wanted.isdecimal() else registry.aliased(wanted)
             if version is None:
                 raise InputError(
-                    f"{project.contract.name} has no {wanted} model. `mlpipe status` says why; --model takes "
-                    "waiting, for a version that waits for approval, or an algorithm of the latest run."
+                    f"{project.contract.name} has no {wanted} model. `mlpipe status` says why. --model can also name "
+                    "`waiting` (a version that waits for approval) or a candidate of the latest run."
                 )
             return FoundModel(f"version {version}", registry.read(version), version)
         models = read_state(project.storage).trained.get("models", {})

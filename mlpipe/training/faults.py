@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from mlpipe.contract.custom import is_reference
+from mlpipe.report.layout import metric_limit, metric_value, spoken
 from mlpipe.tasks.base import Task, Verdict
 from mlpipe.training.assessment import Assessment
 
@@ -70,7 +71,9 @@ def _missed_limits(task: Task, assessment: Assessment, alpha: float, by_estimate
             continue
         shortfall = task.metrics[name].sign * (limit - assessment.value(name))
         if not shortfall <= 0 if kind in by_estimate else shortfall > -ndtri(alpha) * assessment.errors[name]:
-            found.append(Fault(kind, f"its {name} of {assessment.value(name):.4g} misses {words} of {limit:g}"))
+            value = metric_value(name, assessment.value(name))
+            misses = "narrowly misses" if value == metric_value(name, limit) else "misses"
+            found.append(Fault(kind, f"its {spoken(name)} of {value} {misses} {words} of {metric_limit(name, limit)}"))
     return found
 
 
@@ -86,5 +89,6 @@ def _drop(
     )
     loss = metric.sign * (before - assessment.value(name))
     if loss > large and loss > by_chance:
-        return Fault("drop", f"its {name} has gone from {before:.4g} to {assessment.value(name):.4g}")
+        then, now = (metric_value(name, value) for value in (before, assessment.value(name)))
+        return Fault("drop", f"its {spoken(name)} has gone from {then} to {now}")
     return None

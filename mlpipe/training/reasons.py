@@ -74,8 +74,8 @@ def why_decided(project: Project, plan: FoldPlan, selection: Selection, decision
         Reason.UNCONFIRMED_DATA: f"Nearly all rows were replaced by rows that differ sharply. {_how_to_go_on(project)}",
         Reason.UNCONFIRMED_LOSS: f"{sound}. {unpaired}, and is not shown to be as good. {_how_to_go_on(project)}",
         Reason.NO_CHAMPION: f"{sound}.",
-        Reason.CHAMPION_MISFIT: f"{sound}; {version} must go, as {fault}.",
-        Reason.CHAMPION_FAILS: f"{sound}; {version} must go, as {fault}.",
+        Reason.CHAMPION_MISFIT: f"{sound}; {version} has to be replaced, because {fault}.",
+        Reason.CHAMPION_FAILS: f"{sound}; {version} has to be replaced, because {fault}.",
         Reason.NEW_SPLIT: f"{sound}. {unpaired}.",
         Reason.CLEARLY_BETTER: f"{sound}. It is clearly better than {version}: {by} on the same rows.",
         Reason.PROVEN: f"{sound}. It is about as good as {version} ({by}), which is unproven.",
@@ -110,8 +110,8 @@ def columns_that_differ_by_nature(task: Task, selection: Selection, decision: De
 
 def by_nature_text(column: str) -> str:
     return (
-        f"The groups of {column} differ by nature: the outcome is far commoner in some, and one threshold then cannot "
-        f"treat them alike. None fails on calibration. "
+        f"The groups of {column} differ by nature: the outcome is far more common in some, so one threshold cannot "
+        f"give them the same sensitivity and specificity. None fails on calibration. "
         f"To gate on calibration and AUC instead, write `gate_on: calibration` for {column}."
     )
 
@@ -130,6 +130,8 @@ def _why_refused(task: Task, best: str, refusal: Refusal, cause: dict[str, Any])
         )
     elif may_repair(task):
         rest = "No repair clears the gate"
+    elif task.may_repair:
+        rest = "No repair was tried, because the plug_in repair cannot keep a column monotone"
     else:
         rest = "Repair is switched off" if task.predicted else "No other candidate clears it"
     start = "On the validation rows the" if cause["rows"] == "validation" else "The"
@@ -137,7 +139,7 @@ def _why_refused(task: Task, best: str, refusal: Refusal, cause: dict[str, Any])
 
 
 def _how_to_go_on(project: Project) -> str:
-    return f"Mend the data or, if it is right as it is, go on with `{accept_command(project)}`."
+    return f"Fix the data or, if it is correct, continue with `{accept_command(project)}`."
 
 
 def _fails_test_rows(name: str, faults: list[Fault], verdict: str) -> str:

@@ -76,7 +76,9 @@ def test_the_leaderboard_names_failures_samples_and_updates(result):
     assert f"Could not be fitted: k-NN. {line_of(result, 'knn')['error']}" in board
     assert re.search(r"from a sample of the [\d,]+ rows: decision tree\.", board)
     assert "updated with the new rows: naive Bayes." in board
-    assert f"of {result['split']['rows_chosen_on']:,} validation rows" in board
+    assert (
+        f"of {result['split']['rows_chosen_on']:,} rows, in {result['split']['folds']}-fold cross-validation" in board
+    )
 
 
 @of(repaired)

@@ -47,7 +47,7 @@ def test_no_sentence_claims_more_than_the_audit_holds(rows, harm, gates, seed):
 
     if 'class="verdict pass"' in page:
         assert gated and not failing
-    if claim := re.search(r"in every group of ([\w, ]+), sensitivity", sentence):
+    if claim := re.search(r"sensitivity and specificity are shown .* in every group of ([\w ]+)", sentence):
         for group in (group for group in groups if list(group["where"]) in ([c] for c in re.findall(r"\w+", claim[1]))):
             assert min(group["sensitivity_gap"]["low"], group["specificity_gap"]["low"]) >= -0.1
     assert bool(claim) == (audit["verdict"] == "pass")

@@ -299,7 +299,7 @@ def test_an_unknown_account_is_refused():
     import mlpipe
     from mlpipe.errors import InputError
 
-    with pytest.raises(InputError, match="'no such person' is no account"):
+    with pytest.raises(InputError, match="'no such person' is not an account"):
         mlpipe.up("tiny.yaml", allow="no such person")
 
 

@@ -41,9 +41,9 @@ def test_new_rows_with_the_relation_reversed_raise_an_alarm_and_promote_nothing(
 @pytest.mark.parametrize(
     ("keys", "fault"),
     [
-        ({"operating_point": {"min_sensitivity": 0.9}}, "misses the required minimum of 0.9"),
+        ({"operating_point": {"min_sensitivity": 0.9}}, "misses the required minimum of 90%"),
         ({"floors": {"roc_auc": 0.93}}, "misses the contract's floor of 0.93"),
-        ({}, "its roc_auc has gone from 0.9"),
+        ({}, "its AUC has gone from 0.9"),
     ],
 )
 def test_new_rows_are_checked_for_floors_and_for_a_clear_drop(folder, keys, fault):

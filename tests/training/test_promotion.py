@@ -104,7 +104,7 @@ def test_another_seed_is_no_reason_but_much_more_data_is(folder):
 def test_a_required_sensitivity_must_not_be_clearly_missed_on_a_test_cohort(folder):
     folder.contract(operating_point={"min_sensitivity": 0.9}, test_data="incoming/cohort.parquet")
     result = folder.add("a", patients(3000)).add("cohort", patients(1500, 1, strength=1.5)).run()
-    assert result["outcome"] == "blocked" and "misses the required minimum of 0.9" in result["reason"]
+    assert result["outcome"] == "blocked" and "misses the required minimum of 90%" in result["reason"]
 
 
 def test_a_partial_sync_stops_the_run_until_it_is_accepted(folder, tmp_path):
