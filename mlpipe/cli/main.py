@@ -1,6 +1,8 @@
 """The `mlpipe` command. Each subcommand is a module here with `add_arguments(parser)` and `main(arguments)`."""
 
 import argparse
+import atexit
+import gc
 import json
 import sys
 import warnings
@@ -47,6 +49,9 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    # Imports make a million objects that all stay. By default, a third of a short command goes to searching them.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     argv = sys.argv[1:] if argv is None else argv
     arguments = parser_for(argv[0] if argv else None).parse_args(argv)
     if isinstance(sys.stdout, TextIOWrapper):  # A group's name must not crash a terminal that cannot spell it.

@@ -1,4 +1,5 @@
 import argparse
+import logging
 
 from mlpipe.cli import MODEL_HELP
 
@@ -10,13 +11,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", default="champion", help=MODEL_HELP)
     parser.add_argument("--explain", action="store_true", help="add the main reasons for each prediction")
     parser.add_argument("--no-monitor", action="store_true", help="do not check the rows for drift")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="score large input on this Dask cluster")
 
 
 def main(arguments: argparse.Namespace) -> int:
     from mlpipe.api.predict import predict
+    from mlpipe.progress import heard_by
 
     options = {"model": arguments.model, "explain": arguments.explain, "monitor": not arguments.no_monitor}
-    done = predict(arguments.contract, arguments.data, arguments.out, **options)
+    with heard_by(logging.StreamHandler()):  # Says whether a cluster is used. Importing rich would slow one row.
+        done = predict(arguments.contract, arguments.data, arguments.out, scheduler=arguments.scheduler, **options)
     print("Scored {rows:,} rows with {model}, into {out}".format(**done))
     if done["flagged"]:
         print(f"{done['flagged']:,} of them break the contract; the column `problems` says how.")
