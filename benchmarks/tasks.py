@@ -1,6 +1,6 @@
 """Time each task on a small and a large input, beside the usual library for that job.
 
-    python benchmarks/tasks.py --groceries groceries.parquet [--times 100] [TASK...]
+    python benchmarks/tasks.py --groceries groceries.parquet [--times 100] [--task association]
 
 `learning` is mlpipe's fit of the chosen model. `whole run` also validates, fits the other candidates, tests and
 publishes, on servers that are already up. The peer reads the file and fits once. Association needs mlxtend.
@@ -102,15 +102,16 @@ def compare(task, times, groceries, home):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="*", default=list(CASES))
+    parser.add_argument("--task", action="append", choices=CASES, help="only this one; may be given again")
     parser.add_argument("--groceries", help="a Parquet file with the columns basket_id and item")
     parser.add_argument("--times", type=int, default=100, help="how many times the small input the large one is")
     arguments = parser.parse_args()
-    if "association" in arguments.tasks and not arguments.groceries:
+    tasks = arguments.task or list(CASES)
+    if "association" in tasks and not arguments.groceries:
         parser.error("association needs --groceries")
     with TemporaryDirectory() as scratch, services_for(Path(scratch, ".mlpipe")) as services:
         os.environ.update(PREFECT_API_URL=services.prefect_url(), DASK_SCHEDULER_ADDRESS=services.scheduler_address())
-        for task in arguments.tasks:
+        for task in tasks:
             for times in (1, arguments.times):
                 compare(task, times, arguments.groceries, Path(scratch))
 
