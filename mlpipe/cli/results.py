@@ -85,7 +85,7 @@ def _leaderboard(result: Entry) -> Table:
     metrics = result["headline_metrics"]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     table.add_column("  Candidate", no_wrap=True)
-    for title in (*(name.replace("_", "\n", len(name) > 8) for name in metrics), "Rows", "Fit s"):
+    for title in (*(name.replace("_", "\n", len(name) > 8) for name in metrics), "Training\nrows", "Fit s"):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("Verdict", no_wrap=True)
     for line in lines:

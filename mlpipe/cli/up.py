@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _what_runs(path: str) -> list[str]:
+def what_runs(path: str) -> list[str]:
     from mlpipe.data.project import load_project
 
     contract = load_project(path).contract
@@ -52,7 +52,7 @@ def main(arguments: argparse.Namespace) -> int:
             f"Dask dashboard  {serving.dashboard}",
             f"Logs            {serving.logs}",
             "",
-            *(line for contract in arguments.contracts for line in _what_runs(contract)),
+            *(line for contract in arguments.contracts for line in what_runs(contract)),
             "To train now:",
             *(f"  {serving.command(name)}" for name in serving.names),
             "",

@@ -125,6 +125,10 @@ def repair_text(result: Entry) -> str:
 
 
 def _change(result: Entry, cost: float | None) -> str:
+    """
+    >>> [_change({"audit": {"kind": "binary"}}, cost) for cost in (0.012, -0.002)]
+    ['costs 1.2 points', 'gains 0.2 points']
+    """
     return f"gains {_cost(result, -cost)}" if cost and cost < 0 else f"costs {_cost(result, cost)}"
 
 
