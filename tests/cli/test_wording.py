@@ -32,7 +32,8 @@ def test_a_group_of_missing_values_is_named_in_a_readable_sentence():
 
 
 def test_a_monitored_group_fits_one_line_of_80_columns():
-    rates = dict.fromkeys(("selection_rate", "sensitivity", "specificity"), {"value": 0.84, "low": 0.79, "high": 0.88})
+    figure = {"value": 0.84, "low": 0.79, "high": 0.88}
+    rates = {"selection_rate": figure, "sensitivity": figure, "specificity": figure}
     group = {"name": "Marital = separated", "n": 20_000, "labelled": 0, "basis": "estimated", **rates}
     console = Console(width=80, record=True)
     console.print(monitoring_table([group], list(rates)))
