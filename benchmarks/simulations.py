@@ -23,9 +23,9 @@ from mlpipe.estimators.membership import fit_membership, plan_layout
 from mlpipe.tasks.classification import BinaryClassification
 from mlpipe.training import nested
 from mlpipe.training.assessment import assess
+from mlpipe.training.block_fits import fit_block, settled_params
 from mlpipe.training.candidates import candidates_of
 from mlpipe.training.fits import trial_count
-from mlpipe.training.fitting import fit_block, settled_params
 from mlpipe.training.loading import encode, holdout_of, learn_encoder
 from mlpipe.training.selection import HeldOut, NeedsHints, select
 

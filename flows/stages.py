@@ -19,6 +19,7 @@ from mlpipe.training.idle import Result
 from mlpipe.training.monotone import params_for
 from mlpipe.training.plan import FoldPlan, describe_split, plan_folds
 from mlpipe.training.run import Run
+from mlpipe.training.screening import is_screened, try_algorithm
 from mlpipe.training.search import Params, search_params
 from mlpipe.training.shortlist import Shortlist, make_shortlist
 from mlpipe.training.updates import plan_update, remember_fits
@@ -85,18 +86,19 @@ def set_parameters(folds: Folds) -> Params:
 
 
 @stage("fit {name}")
-def fit(folds: Folds, params: Params, name: str) -> Fits | Failure:
-    result, metric = fit_algorithm(folds, name, params[name]), folds.task.metric_name
+def fit(folds: Folds, params: Params, name: str, may_screen: bool) -> Fits | Failure:
+    is_trial, metric = may_screen and is_screened(folds, name), folds.task.metric_name
+    result = (try_algorithm if is_trial else fit_algorithm)(folds, name, params[name])
     if isinstance(result, Failure):
         warn(f"{name} failed, and the others go on: {result.reason}")
     else:
-        say(f"Trained {name}: {metric} {result.assessment.value(metric):.4g}")
+        say(f"Trained {name}{' on a sample' * is_trial}: {metric} {result.assessment.value(metric):.4g}")
     return result
 
 
 @stage("select")
 def select(run: Run, dataset: Dataset, folds: Folds, *results: Fits | Failure) -> Shortlist:
-    finals = {result.algorithm: result.final for result in results if isinstance(result, Fits)}
+    finals = {each.algorithm: each.final for each in results if isinstance(each, Fits) and each.best_case is None}
     remember_fits(run.project.storage, dataset, folds.plan, folds.final.encoder, finals, folds.update)
     to_follow = run.champion.saved if folds.task.follows_champion and run.champion else None
     return make_shortlist(folds, dataset, list(results), to_follow, run.failed_before)

@@ -1,6 +1,7 @@
 """The main job: from the files of a contract to an audited champion."""
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from prefect import flow
@@ -32,11 +33,17 @@ def train_if_needed(
     project: Project, force: bool, scheduler: str | None, quiet_seconds: float = 0, accept: bool = False
 ) -> Result:
     with reporting(), exclusive(project):
-        snapshot = take_snapshot(project, quiet_seconds)
+        snapshot = take_snapshot(project, quiet_seconds, partial(_fingerprint, project, scheduler))
         erase_removed(project, snapshot)
         if result := idle_result(project, read_state(project.storage), snapshot, force or accept, quiet_seconds > 0):
             return result
         return announce(_train(project, snapshot, force, scheduler, accept))
+
+
+def _fingerprint(project: Project, scheduler: str | None, *arguments: Any) -> Any:
+    from mlpipe.services.run_cluster import fingerprint_on_workers
+
+    return fingerprint_on_workers(project, scheduler, *arguments)
 
 
 def _train(project: Project, snapshot: Snapshot, force: bool, scheduler: str | None, accept: bool) -> Result:
@@ -61,6 +68,7 @@ def _train(project: Project, snapshot: Snapshot, force: bool, scheduler: str | N
 
 def _stages(run: "Run", snapshot: Snapshot, force: bool) -> Result:
     from mlpipe.data.quality import problem
+    from mlpipe.training.screening import contenders
 
     from . import stages
 
@@ -79,8 +87,9 @@ def _stages(run: "Run", snapshot: Snapshot, force: bool) -> Result:
             return run.finish(validated, question)
         folds = start(stages.encode, run, dataset, plan, force)
         params = start(stages.set_parameters, folds)
-        fits = start.side_by_side(stages.fit, [(folds, params, name) for name in params])
-        shortlist = start(stages.select, run, dataset, folds, *fits)
+        fits = start.side_by_side(stages.fit, [(folds, params, name, True) for name in params])
+        fits += start.side_by_side(stages.fit, [(folds, params, name, False) for name in contenders(plan.task, fits)])
+        shortlist = start(stages.select, run, dataset, folds, *{fit.algorithm: fit for fit in fits}.values())
     except InputError as error:  # Recorded, so that a schedule does not try the same again and again.
         announce(run.finish(validated, run.result(validated, "blocked", str(error)), str(error)))
         raise

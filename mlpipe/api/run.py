@@ -1,16 +1,18 @@
 """`mlpipe run`: the main job."""
 
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
+from functools import cache
 from pkgutil import resolve_name
 
 from mlpipe.data.privacy import keep_private
 from mlpipe.data.project import load_project
 from mlpipe.data.pruning import holds_removed_rows
-from mlpipe.data.snapshot import take_snapshot
+from mlpipe.data.snapshot import Fingerprint, take_snapshot
 from mlpipe.errors import naming_a_full_disk
+from mlpipe.io.files import DataFile
 from mlpipe.progress import say, shown
-from mlpipe.services.session import services_for
+from mlpipe.services.session import Services, services_for
 from mlpipe.tracking.embedded import follow_move
 from mlpipe.tracking.lock import exclusive
 from mlpipe.tracking.state import read_state
@@ -34,16 +36,31 @@ def run(
     project = load_project(os.fspath(contract))
     follow_move(project)
     keep_private(project)
-    state, snapshot = read_state(project.storage), take_snapshot(project)
-    if holds_removed_rows(project.storage, snapshot.sources):
-        with exclusive(project):
-            erase_removed(project, take_snapshot(project))
-    if result := idle_result(project, state, snapshot, force or accept):
-        return result
-    with naming_a_full_disk(project.home), nullcontext() if quiet else shown():
+    with ExitStack() as stack:
+
+        @cache
+        def services() -> Services:
+            stack.enter_context(naming_a_full_disk(project.home))
+            stack.enter_context(nullcontext() if quiet else shown())
+            say("Getting Prefect and Dask ready")
+            return stack.enter_context(
+                services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit)
+            )
+
+        def on_workers(files: list[DataFile], quiet_seconds: float) -> list[Fingerprint]:
+            started = services()
+            from mlpipe.services.run_cluster import fingerprint_on_workers
+
+            return fingerprint_on_workers(project, started.scheduler_address(), files, quiet_seconds)
+
+        state, snapshot = read_state(project.storage), take_snapshot(project, on_workers=on_workers)
+        if holds_removed_rows(project.storage, snapshot.sources):
+            with exclusive(project):
+                erase_removed(project, take_snapshot(project))
+        if result := idle_result(project, state, snapshot, force or accept):
+            return result
         from mlpipe.training.preflight import preflight
 
         preflight(project, snapshot)
-        say("Getting Prefect and Dask ready")
-        with services_for(project.home, scheduler=scheduler, workers=workers, memory_limit=memory_limit) as services:
-            return resolve_name(LAUNCH)(project, services, force=force, accept=accept)
+        started = services()  # They start while the flow is imported.
+        return resolve_name(LAUNCH)(project, started, force=force, accept=accept)

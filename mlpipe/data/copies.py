@@ -6,7 +6,7 @@ No row's own label decides which it is, since that would tie the split to the la
 
 import hashlib
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 
 import numpy as np
@@ -17,12 +17,13 @@ from distributed import Client
 
 from mlpipe import stored
 from mlpipe.contract.model import Contract
-from mlpipe.data.keys import CONTENT, KEY, combine, content_columns, draw, hash_rows, is_among
+from mlpipe.data.keys import CONTENT, KEY, combine, content_columns, hash_rows, is_among, repeated_hashes
 from mlpipe.data.parts import Part
+from mlpipe.data.shuffle import Columns, joined, slices_by_hash
 from mlpipe.futures import submit
 from mlpipe.io.storage import Storage
 
-_ROWS_A_TASK, _ROWS_TO_COUNT_VALUES = 4_000_000, 20_000
+_ROWS_TO_COUNT_VALUES = 20_000
 _ROWS_A_COMBINATION = 5
 """With this many rows for each possible combination of values, every row has look-alikes by chance."""
 _MOST_VALUES_OF_A_SCALE = 50
@@ -59,11 +60,10 @@ class Copies:
 
 def find_copies(client: Client, contract: Contract, parts: list[Part], rows: int, folder: Storage) -> Storage:
     """Returns the file that `read_copies` takes."""
-    combinations, slices = (
-        submit(client, "count values", _combinations, contract, parts, rows),
-        -(-rows // _ROWS_A_TASK),
-    )
-    found = [submit(client, "find copies", _links, contract, parts, combinations, i, slices) for i in range(slices)]
+    combinations = submit(client, "count values", _combinations, contract, parts, rows)
+    slices = slices_by_hash(client, partial(_read_contents, contract, parts), len(parts), rows)
+    found = [submit(client, "find copies", _links, contract, pieces, combinations, len(slices)) for pieces in slices]
+    del slices  # So that Dask forgets each one once it is used.
     return submit(client, "join copies", _join, found, folder).result()
 
 
@@ -92,24 +92,23 @@ def _possible_values(sample: pa.Table, name: str) -> float:
     return float(seen) if pa.types.is_floating(values.type) and pc.floor(values).equals(values) else np.inf
 
 
-def _links(contract: Contract, parts: list[Part], combinations: float, slice_: int, slices: int) -> Copies:
-    """Among one slice of the contents: each copy's key, beside the key of a row that it repeats."""
+def _read_contents(contract: Contract, parts: list[Part], place: int) -> Columns:
     target = [contract.target] if contract.target else []
-    pieces = []
-    for part in parts:
-        table = part.read([CONTENT, *target])
-        table = table.filter(draw(table[CONTENT].to_numpy(), 0, slices) == slice_) if slices > 1 else table
-        pieces.append((table[CONTENT].to_numpy(), table[KEY].to_numpy(), hash_rows(table, target)))
-    contents, keys, labels = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+    table = parts[place].read([CONTENT, *target])
+    return [table[CONTENT].to_numpy(), table[KEY].to_numpy(), hash_rows(table, target)]
+
+
+def _links(contract: Contract, pieces: list[Columns], combinations: float, slices: int) -> Copies:
+    """Among one slice of the contents: each copy's key, beside the key of a row that it repeats."""
+    target, (contents, keys, labels) = contract.target, joined(pieces)
     is_coarse = combinations * _ROWS_A_COMBINATION <= len(contents) * slices
     if contract.id:  # The rows of one id are a unit already.
         once = ~pd.Index(combine(contents, keys)).duplicated()
         contents, keys, labels = contents[once], keys[once], labels[once]
-    ordered = np.sort(contents)
-    repeated = is_among(contents, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
+    repeated = is_among(contents, repeated_hashes(contents))
     if not repeated.any():
         return Copies(_NO_HASHES, _NO_HASHES, None if is_coarse else _NO_HASHES)
-    chance = 1 - ((pd.Series(labels[:100_000]).value_counts(normalize=True)) ** 2).sum()
+    chance = 1 - ((pd.Series(labels[:: 1 + len(labels) // 100_000]).value_counts(normalize=True)) ** 2).sum()
     rows = pd.DataFrame({"content": contents[repeated], "label": labels[repeated], "key": keys[repeated]})
     rows = rows.sort_values(list(rows), ignore_index=True)
     alike = rows.groupby(["content", "label"]).size()

@@ -14,7 +14,7 @@ from mlpipe.contract.model import Contract
 from mlpipe.data.copies import find_copies, read_copies
 from mlpipe.data.groups import group_label, in_order, refuse_id_like
 from mlpipe.data.ingest import groups_of
-from mlpipe.data.keys import UNIT, is_among
+from mlpipe.data.keys import UNIT, distinct, is_among
 from mlpipe.data.repeats import beyond_chance
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import SHARES, SIDE_NAMES, TEST, TRAINING, UNUSED, VALIDATION, Split
@@ -186,11 +186,11 @@ def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: boo
         table = replace(rows, parts=(part,)).load([])
         for side in _ALL_SIDES:
             keys[side].append(table[UNIT].to_numpy()[table[SIDE].to_numpy() == side])
-    training, validation, test = (np.unique(np.concatenate(pieces)) for pieces in keys[:UNUSED])
+    training, validation, test = (distinct(np.concatenate(pieces)) for pieces in keys[:UNUSED])
     memory = folder / f"{rows.split.identity}.learned"
     earlier = memory.read() or b""
     earlier_keys = read_copies(rows.copies).units_of(np.frombuffer(earlier, np.uint64, len(earlier) // 8))
-    learned = np.unique(np.concatenate([training, validation, earlier_keys]))
+    learned = distinct(np.concatenate([training, validation, earlier_keys]))
     if will_learn:
         memory.write(learned.tobytes())
     barred = {VALIDATION: validation[is_among(validation, training)], TEST: test[is_among(test, learned)]}

@@ -112,6 +112,18 @@ def draw(keys: np.ndarray, purpose: int, choices: int) -> np.ndarray:
     return (combine(keys, np.array([purpose])) % np.uint64(choices)).astype(np.intp)
 
 
+def distinct(hashes: np.ndarray) -> np.ndarray:
+    """Sorted. `np.unique` takes twenty times as long on millions of hashes."""
+    ordered = np.sort(hashes)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+
+
+def repeated_hashes(hashes: np.ndarray) -> np.ndarray:
+    """Sorted: those that occur more than once."""
+    ordered = np.sort(hashes)
+    return distinct(ordered[1:][ordered[1:] == ordered[:-1]])
+
+
 def is_among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     if not len(ordered):
         return np.zeros(len(keys), bool)

@@ -17,6 +17,8 @@ from mlpipe.data.late_labels import stored_labels
 from mlpipe.io.storage import Storage
 
 _ROWS_A_BATCH = 2048
+MOST_BATCHES = 64
+"""Those of a full part."""
 Span = tuple[float, float]
 
 

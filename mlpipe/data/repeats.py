@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpipe.data.keys import FINGERPRINT, FIRST_FINGERPRINT, ROW, draw, hash_rows, is_among
+from mlpipe.data.keys import FINGERPRINT, FIRST_FINGERPRINT, ROW, hash_rows, is_among, repeated_hashes
 from mlpipe.data.parts import Part
+from mlpipe.data.shuffle import Columns, joined
 
 EXPORTED_AGAIN = "a later file has the same row"
 _VALUES_OF_A_VARIED_FILE = 20
@@ -33,37 +34,33 @@ def beyond_chance(matches: np.ndarray, rows: np.ndarray, other_rows: np.ndarray,
     return matches >= 5 + 4 * (twins + 1) * rows / np.maximum(other_rows, 1)
 
 
-def repeated_rows(rows_by_file: RowsByFile, column: str, has_id: bool, slice_: int, slices: int) -> list[np.ndarray]:
-    """For each part, the ROWs to set aside, among one slice of the hashes of a unique column or of a print."""
-    found = [_hashes(part, column, slice_, slices) for part in rows_by_file.parts]
-    hashes, rows = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
-    parts = np.repeat(np.arange(len(found), dtype=np.int32), [len(part_rows) for _, part_rows in found])
-    files = np.concatenate(
-        [
-            files[np.searchsorted(starts, part_rows, side="right") - 1]
-            for (_, part_rows), starts, files in zip(found, rows_by_file.starts, rows_by_file.files, strict=True)
-        ]
-    )
-    ordered = np.sort(hashes)
-    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+def read_hashes(parts: list[Part], column: str, place: int) -> Columns:
+    """Of a unique column or of a fingerprint, beside each row's ROW and its part's place."""
+    table = parts[place].read([column]).drop_null()
+    hashes = table[column].to_numpy() if column in _FINGERPRINTS else hash_rows(table, [column])
+    return [hashes, table[ROW].to_numpy(), np.full(len(table), place, np.int32)]
+
+
+def repeated_rows(
+    rows_by_file: RowsByFile, column: str, has_id: bool, pieces: list[Columns], slices: int
+) -> dict[int, np.ndarray]:
+    """By a part's place, the ROWs to set aside, among one slice of the hashes."""
+    hashes, rows, parts = joined(pieces)
+    repeated = repeated_hashes(hashes)
     if not len(repeated):
-        return [rows[:0] for _ in found]
+        return {}
+    starts = np.concatenate([(place << 32) + starts for place, starts in enumerate(rows_by_file.starts)])
+    segments = np.searchsorted(starts, (parts.astype(np.int64) << 32) + rows, side="right") - 1
+    files = np.concatenate(rows_by_file.files)[segments]
     among = np.flatnonzero(is_among(hashes, repeated))
-    among = among[np.lexsort((rows[among], files[among], hashes[among]))]
+    among = among[np.lexsort((parts[among], rows[among], files[among], hashes[among]))]
     same = hashes[among[:-1]] == hashes[among[1:]]
     earlier, later = among[:-1][same], among[1:][same]
     if column in _FINGERPRINTS:
         earlier = earlier[_are_exports(rows_by_file, files[earlier], files[later], has_id, slices, np.bincount(files))]
     if column == FIRST_FINGERPRINT:  # Only such a file cannot be compared on the added features too.
         earlier = earlier[rows_by_file.lacks_added[files[earlier]]]
-    return [rows[earlier[parts[earlier] == part]] for part in range(len(found))]
-
-
-def _hashes(part: Part, column: str, slice_: int, slices: int) -> tuple[np.ndarray, np.ndarray]:
-    table = part.read([column]).drop_null()
-    hashes = table[column].to_numpy() if column in _FINGERPRINTS else hash_rows(table, [column])
-    chosen = draw(hashes, 0, slices) == slice_
-    return hashes[chosen], table[ROW].to_numpy()[chosen]
+    return {int(part): rows[earlier[parts[earlier] == part]] for part in np.unique(parts[earlier])}
 
 
 def _are_exports(

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import ceil
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from mlpipe.data.copies import read_copies
-from mlpipe.data.keys import FINGERPRINT, KEY, UNIT, draw, is_among
-from mlpipe.data.parts import Part, Span
+from mlpipe.data.keys import FINGERPRINT, KEY, UNIT, distinct, draw, is_among
+from mlpipe.data.parts import MOST_BATCHES, Part, Span
 from mlpipe.data.split import Split
 from mlpipe.io.arrays import as_floats
 from mlpipe.io.storage import Storage
 
 SIDE = "__mlpipe_side"
 _FOLD = 2
+_FEW_BLOCKS, _FEWEST_PARTS_A_SHARE = 6, 16
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,30 @@ class Rows:
     apart_from: "Rows | None" = None
     """Rows that share a unit with any of these are left out."""
 
-    def blocks(self, most_rows: int) -> list[Self]:
-        """Random samples that together are these rows. All rows of an id are in one."""
-        count = max(1, -(-self.count // most_rows))
-        edges = np.linspace(*self.span, count + 1).tolist()
-        return [replace(self, span=span, count=self.count // count) for span in pairwise(edges)]
+    def blocks(self, most_rows: int, keeps_ids_whole: bool = False) -> list[Self]:
+        """Random samples that together are these rows. A part is read in whole batches, and none of them twice.
+
+        So with more blocks than a part has batches, each block draws on a share of the parts, and may have only some
+        of an id's rows.
+        """
+        count, (start, stop) = max(1, -(-self.count // most_rows)), self.span
+        batches = (stop - start) * MOST_BATCHES
+        shares = ceil(count / batches)
+        if count <= _FEW_BLOCKS or shares > (1 if keeps_ids_whole else len(self.parts) // _FEWEST_PARTS_A_SHARE or 1):
+            edges, shares = np.linspace(start, stop, count + 1).tolist(), 1
+        else:
+            edges = [*np.arange(start, stop, max(1, batches // count) / MOST_BATCHES).tolist(), stop]
+        return [
+            replace(
+                self,
+                parts=self.parts[share::shares],
+                times_from=self.times_from and self.times_from[share::shares],
+                span=(low, high),
+                count=int(self.count * (high - low) / (stop - start) / shares),
+            )
+            for low, high in pairwise(edges)
+            for share in range(shares)
+        ]
 
     def first(self, most_rows: int) -> Self:
         """A random sample, or all if that is no more."""
@@ -63,7 +84,7 @@ class Rows:
         needed = [*columns, FINGERPRINT, *([self.split.time] if self.split.time else [])]
         table = pa.concat_tables(self._of_part(place, needed) for place in range(len(self.parts))).unify_dictionaries()
         if self.apart_from:
-            table = table.filter(~is_among(table[UNIT].to_numpy(), np.unique(self.apart_from.load([])[UNIT])))
+            table = table.filter(~is_among(table[UNIT].to_numpy(), distinct(self.apart_from.load([])[UNIT])))
         keys = table[KEY].to_numpy()
         if (keys[1:] > keys[:-1]).all():
             return table.combine_chunks()

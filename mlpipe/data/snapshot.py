@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,6 +16,7 @@ from mlpipe.io.storage import Storage, digest
 UNFINISHED_SECONDS = 60
 """How long after its last change a Parquet file with no footer still counts as being written."""
 _PARQUET_MARK = b"PAR1"
+_MOST_BYTES_TO_READ_HERE = 100_000_000
 _NOT_ABOUT_THE_MODEL: dict[str, Any] = {
     "data": True,
     "test_data": True,
@@ -39,6 +40,8 @@ class SnapshotFile:
     """Of its bytes. A Delta table has none."""
 
 
+Fingerprint = tuple[str, str | None] | None
+Fingerprinter = Callable[[list[DataFile], float], list[Fingerprint]]
 ByContent = tuple[list[SnapshotFile], list[str], list[str]]
 """Files with each content once, and the names of the copies and of those still being written."""
 
@@ -66,11 +69,11 @@ class Snapshot:
         return digest(self.contract, sources, *sorted(source.key for source in self.labels))
 
 
-def take_snapshot(project: Project, quiet_seconds: float = 0) -> Snapshot:
-    """Files changed within `quiet_seconds` wait. Only files whose size or times have changed are read."""
+def take_snapshot(project: Project, quiet_seconds: float = 0, on_workers: Fingerprinter | None = None) -> Snapshot:
+    """Files changed within `quiet_seconds` wait. Only changed files are read, and `on_workers` if they are large."""
     label_listing = _list_labels(project)
     listing, skipped = _list(project, label_listing.files)
-    sources, copies, waiting = by_content(listing, project.storage / "fingerprints.json", quiet_seconds)
+    sources, copies, waiting = by_content(listing, project.storage / "fingerprints.json", quiet_seconds, on_workers)
     labels, _, waiting_labels = label_files(project, quiet_seconds, label_listing)
     skipped |= label_listing.skipped
     return Snapshot(sources, copies, [*waiting, *waiting_labels], contract_digest(project), skipped, labels)
@@ -83,13 +86,16 @@ def label_files(project: Project, quiet_seconds: float = 0, listing: Listing | N
     return by_content(files, project.storage / "label_fingerprints.json", quiet_seconds)
 
 
-def by_content(listing: dict[DataFile, bool], cache: Storage, quiet_seconds: float) -> ByContent:
+def by_content(
+    listing: dict[DataFile, bool], cache: Storage, quiet_seconds: float, on_workers: Fingerprinter | None = None
+) -> ByContent:
     """`listing` says of each file whether it is of a separate test set."""
     known = _fingerprints(cache)
     places = {file: digest(is_test, file.name) for file, is_test in listing.items()}
     stale = [file for file in listing if _is_stale(file, known.get(places[file]))]
-    with ThreadPoolExecutor(4) as pool:
-        found = dict(zip(stale, pool.map(lambda file: fingerprint(file, quiet_seconds), stale), strict=True))
+    is_large = sum(file.size for file in stale if file.version is None) > _MOST_BYTES_TO_READ_HERE
+    read = on_workers if on_workers and is_large else fingerprint_all
+    found = dict(zip(stale, read(stale, quiet_seconds), strict=True))
     current = {place: known[place] for place in places.values() if place in known}
     current |= {places[file]: [file.signature, *hashes] for file, hashes in found.items() if hashes}
     if current != known:
@@ -164,7 +170,16 @@ def _list(project: Project, labels: list[DataFile]) -> tuple[dict[DataFile, bool
     return listing, found.skipped | for_tests.skipped
 
 
-def fingerprint(file: DataFile, quiet_seconds: float = 0) -> tuple[str, str | None] | None:
+def total_bytes(project: Project) -> int:
+    return sum(file.size for file in _list(project, _list_labels(project).files)[0])
+
+
+def fingerprint_all(files: list[DataFile], quiet_seconds: float) -> list[Fingerprint]:
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda file: fingerprint(file, quiet_seconds), files))
+
+
+def fingerprint(file: DataFile, quiet_seconds: float = 0) -> Fingerprint:
     """The file's key and SHA-256; None while it is being written."""
     if file.version is not None:
         return _key(file, file.signature), None

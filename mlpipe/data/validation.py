@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,15 @@ from mlpipe.data.parts import Part, pack_kept
 from mlpipe.data.project import Project
 from mlpipe.data.pruning import erase_removed_labels
 from mlpipe.data.quarantine import Loss, write_quarantine
-from mlpipe.data.repeats import EXPORTED_AGAIN, RowsByFile, repeated_rows
+from mlpipe.data.repeats import EXPORTED_AGAIN, RowsByFile, read_hashes, repeated_rows
 from mlpipe.data.rules import Rule
 from mlpipe.data.segments import Segment
+from mlpipe.data.shuffle import slices_by_hash
 from mlpipe.data.snapshot import Snapshot, SnapshotFile, arrivals_of, in_order_of_arrival
 from mlpipe.futures import submit
 from mlpipe.io.labels import label_key
 from mlpipe.io.storage import Storage
 from mlpipe.limits import FEWEST_ROWS_A_CLASS
-
-_HASHES_A_TASK = 5_000_000
 
 
 @dataclass
@@ -200,14 +200,16 @@ def _set_repeats_aside(client: Client, validated: Validated, sources: list[Snaps
     reasons |= {name: f"{name} must be unique, and a later row has it" for name in columns if columns[name].unique}
     for column, reason in reasons.items():
         rows_by_file = validated.rows_by_file(sources)
-        slices = -(-int(rows_by_file.rows.sum()) // _HASHES_A_TASK) if rows_by_file.parts else 0
-        has_id = validated.contract.id is not None
+        parts, has_id = rows_by_file.parts, validated.contract.id is not None
+        slices = slices_by_hash(client, partial(read_hashes, parts, column), len(parts), int(rows_by_file.rows.sum()))
         tasks = [
-            submit(client, "find repeats", repeated_rows, rows_by_file, column, has_id, i, slices)
-            for i in range(slices)
+            submit(client, "find repeats", repeated_rows, rows_by_file, column, has_id, pieces, len(slices))
+            for pieces in slices
         ]
-        for part, *found in zip(rows_by_file.parts, *client.gather(tasks), strict=True):
-            validated.set_aside(part, reason, np.concatenate(found))
+        del slices  # So that Dask forgets each one once it is used.
+        for found in client.gather(tasks):
+            for place, rows in found.items():
+                validated.set_aside(parts[place], reason, rows)
 
 
 def _set_future_rows_aside(client: Client, validated: Validated) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from mlpipe.features.encoded import Encoded, Term
+from mlpipe.stored import stored
 
 STYLE = "style"
 """The parameter in which a fit names the set of defaults that it chose, if it tried several."""
@@ -147,6 +148,31 @@ class MergingEstimator(Estimator):
     def merge(models: list[Any], shares: np.ndarray) -> Fitted:
         """One model from several, given each one's share of the weight."""
         raise NotImplementedError
+
+
+@stored
+@dataclass(frozen=True)
+class Sums:
+    plan: Any
+    totals: list[np.ndarray]
+    """Empty until some rows are summed."""
+    is_settled: bool = True
+    """If not, all rows should be summed again by this plan."""
+
+
+class SummingEstimator(Estimator):
+    """Plans on a sample what to sum over all blocks. Its `_fit` then gets the sample, and the `Sums` as `init`."""
+
+    def plan(self, sample: Batch, all_rows: int) -> Any:
+        """Something false where sums cannot help."""
+        raise NotImplementedError
+
+    def sum_rows(self, plan: Any, rows: Batch) -> list[np.ndarray]:
+        raise NotImplementedError
+
+    def after(self, sums: Sums, model: Any) -> Sums:
+        """With the plan for further sums, now that these have given the model."""
+        return sums
 
 
 @dataclass(frozen=True)

@@ -1,163 +1,148 @@
-"""Effects of combinations of columns, such as a route or a day of the year, which trees are slow to find.
+"""Effects of many-valued categories and of combinations of columns, such as a route, which trees are slow to find.
 
-Each is a table of the mean outcome that single columns and earlier combinations leave unexplained. A training row's
-value comes from the other folds' rows, so it never holds that row's own outcome.
+Each is a table of what the other single columns and the earlier combinations leave unexplained. Its cells are ratios of
+sums, so they can learn from any number of rows. A training row's value comes from the other folds' rows, so it never
+holds that row's own outcome. `combination_search.py` chooses the columns.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
 from math import prod
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from mlpipe.estimators.base import Batch
 from mlpipe.features.categories import FOLDS
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
-_MOST_COLUMNS, _MOST_COMBINATIONS, _LONGEST, _MOST_CELLS = 16, 12, 4, 1_000_000
-_FEWEST_ROWS, _ROWS_TO_SEARCH = 2000, 250_000
-_FEWEST_LEVELS = 10
-"""Trees find the combinations of smaller categories by themselves."""
 _FEWEST_ROWS_A_CELL = 3
 """The effect of fewer would give away their outcomes."""
-_SMALLEST_GAIN, _STANDARD_ERRORS = 0.0015, 4
-
-Columns = tuple[int, ...]
-"""Places in `Encoded.sources`."""
 
 
 @stored
 @dataclass(frozen=True)
 class Combination:
     columns: list[int]
+    """Places in `Encoded.sources`."""
     sizes: list[int]
     cells: np.ndarray
     """Those that have an effect."""
     effects: np.ndarray
+    buckets: int = 0
+    """If there are too many cells to list, they are hashed into this many, and `sizes` are the hash's multipliers."""
+
+    @property
+    def size(self) -> int:
+        return self.buckets or prod(self.sizes)
 
     @cached_property
     def table(self) -> np.ndarray:
-        table = np.zeros(prod(self.sizes), np.float32)
+        table = np.zeros(self.size, np.float32)
         table[self.cells] = self.effects
         return table
+
+    def with_table(self, table: np.ndarray) -> "Combination":
+        kept = np.flatnonzero(table)
+        return replace(self, cells=kept.astype(np.int32), effects=table[kept].astype(np.float32))
+
+    def cells_of(self, codes: dict[int, np.ndarray]) -> np.ndarray:
+        cells = codes[self.columns[0]].astype(np.intp)
+        for place, size in zip(self.columns[1:], self.sizes[1:], strict=True):
+            cells = cells * size + codes[place]
+            cells = cells % self.buckets if self.buckets else cells
+        return cells
+
+
+@stored
+@dataclass(frozen=True)
+class Response:
+    """What the effects are of: one class's log-odds, or a standardised number."""
+
+    label: int | None
+    center: float = 0.0
+    scale: float = 1.0
+
+    def of(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.center) / self.scale if self.label is None else (y == self.label).astype(float)
+
+    def errors_and_slopes(self, y: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What a sum of effects leaves of each row's outcome, and how fast that changes with the sum."""
+        if self.label is None:
+            return y - total, np.ones(len(y))
+        expected = expit(total)
+        return y - expected, expected * (1 - expected)
+
+    def damped(self, steps: np.ndarray) -> np.ndarray:
+        """A long Newton step in log-odds overshoots."""
+        return steps if self.label is None else np.arcsinh(steps)
+
+
+@stored
+@dataclass(frozen=True)
+class Additive:
+    """A sum of effects, fitted to a sample. The tables of all rows are measured against it."""
+
+    response: Response
+    intercept: float
+    background: list[Combination]
+    """Single columns that trees learn by themselves."""
+    terms: list[Combination]
+    """The many-valued categories, then the combinations."""
+    priors: list[float]
+
+    def __bool__(self) -> bool:
+        return bool(self.terms)
+
+    def sum_rows(self, rows: Batch) -> list[np.ndarray]:
+        """For each term, by [rows or errors or slopes, fold, cell]."""
+        if not self.terms:
+            return []
+        assert rows.x.folds is not None
+        codes, y, sums = codes_for([*self.background, *self.terms], rows.x), self.response.of(rows.y), []
+        singles = [each for each in (*self.background, *self.terms) if len(each.columns) == 1]
+        total = sum((each.table[each.cells_of(codes)] for each in singles), np.full(len(y), self.intercept))
+        for term in self.terms:
+            cells, (errors, slopes) = term.cells_of(codes), self.response.errors_and_slopes(y, total)
+            if len(term.columns) == 1:  # Its own effect is in the total already.
+                errors += slopes * term.table[cells]
+            else:
+                total += term.table[cells]
+            places, amounts = rows.x.folds * term.size + cells, (None, rows.weight * errors, rows.weight * slopes)
+            by_cell = [np.bincount(places, each, FOLDS * term.size).astype(np.float32) for each in amounts]
+            sums.append(np.reshape(by_cell, (3, FOLDS, -1)))
+        return sums
+
+    def learn(self, sums: list[np.ndarray], x: Encoded) -> tuple[list[Combination], np.ndarray]:
+        """The combinations as the summed rows have them, and the cross-fitted `effects_of` them for training rows."""
+        codes = codes_for(self.terms, x)
+        tables: list[np.ndarray] = []
+        for term, prior, by_fold in zip(self.terms, self.priors, sums, strict=True):
+            whole = by_fold.sum(axis=1, keepdims=True)
+            counts, errors, slopes = np.concatenate([whole - by_fold, whole], axis=1)
+            cells = term.cells_of(codes)
+            # The errors were measured with the sample's effects of the combination's parts. Those have since moved.
+            for part, table in zip(self.terms, tables, strict=False):
+                if set(part.columns) < set(term.columns):
+                    within = np.full(term.size, -1)
+                    within[cells] = part.cells_of(codes)
+                    errors -= slopes * (table - part.table)[:, within] * (within >= 0)
+            effects = errors / (slopes.clip(0) + prior) * (counts >= _FEWEST_ROWS_A_CELL)
+            tables.append(effects if len(term.columns) == 1 else self.response.damped(effects))
+        pairs = list(zip(self.terms, tables, strict=True))
+        values = [table[x.folds, term.cells_of(codes)] for term, table in pairs]
+        return [term.with_table(table[FOLDS]) for term, table in pairs], _with_sum(values, len(x))
 
 
 def effects_of(found: list[Combination], x: Encoded) -> np.ndarray:
     """A column for each combination, and one for their sum."""
-    codes = {place: _code(x, place) for place in {place for each in found for place in each.columns}}
-    return _with_sum([each.table[_cells([codes[i] for i in each.columns], each.sizes)] for each in found], len(x))
+    codes = codes_for(found, x)
+    return _with_sum([each.table[each.cells_of(codes)] for each in found], len(x))
 
 
-def find_combinations(rows: Batch, classes: int, barred: Collection[str] = ()) -> tuple[list[Combination], np.ndarray]:
-    """The combinations that explain most, and the training rows' cross-fitted `effects_of` them.
-
-    Of several classes, they are of the commonest. None has a `barred` column in it.
-    """
-    x, weight, is_class = rows.x, rows.weight, classes > 0
-    y = (rows.y == np.bincount(rows.y).argmax() if classes > 2 else rows.y).astype(float)
-    sizes = [len(scale.edges) + 2 for scale in x.scales] + [levels.size for levels in x.categories]
-    large = {len(x.scales) + i for i, levels in enumerate(x.categories) if len(levels.names) >= _FEWEST_LEVELS}
-    if not large or len(x) < _FEWEST_ROWS or x.folds is None:
-        return [], _with_sum([], len(x))
-    codes, weight, few = x.binned(), weight / weight.mean(), slice(_ROWS_TO_SEARCH)
-    left = (y - np.average(y, weights=weight)) / (y.std() or 1)
-    strength = [
-        _gain(column[few], size, left[few], weight[few], 1)[0] for column, size in zip(codes, sizes, strict=True)
-    ]
-    usable = [place for place, source in enumerate(x.sources) if place >= len(x.scales) or not source.part]
-    allowed = [place for place in usable if x.sources[place].column not in barred]
-    places = sorted(allowed, key=lambda place: (place not in large, -strength[place]))[:_MOST_COLUMNS]
-    strongest = sorted(usable, key=lambda place: -strength[place])[: 2 * _MOST_COLUMNS]
-    left = _unexplained([codes[place] for place in strongest], y, weight, is_class)
-
-    def gain(columns: Columns) -> tuple[float, float]:
-        shape = [sizes[place] for place in columns]
-        cells = _cells([codes[place][few] for place in columns], shape)
-        return _gain(cells, prod(shape), left[few], weight[few], len(left) / len(cells))
-
-    def offered(options: list[Columns]) -> dict[Columns, float]:
-        return {each: gain(each)[0] for each in options if prod(sizes[place] for place in each) <= _MOST_CELLS}
-
-    gains = offered([pair for pair in combinations(sorted(places), 2) if large.intersection(pair)])
-    found: list[Combination] = []
-    values, tried = [], set(gains)
-    while (
-        gains and len(found) < _MOST_COMBINATIONS and gains[best := max(gains, key=gains.__getitem__)] > _SMALLEST_GAIN
-    ):
-        del gains[best]
-        now, prior = gain(best)
-        if (
-            now < max(gains.values(), default=0) / 2 or now <= _SMALLEST_GAIN
-        ):  # An earlier one has explained much of it.
-            gains[best] = now
-            continue
-        shape = [sizes[place] for place in best]
-        cells = _cells([codes[place] for place in best], shape)
-        tables = _tables(x.folds * prod(shape) + cells, prod(shape), left, weight, prior)
-        kept = np.flatnonzero(tables[FOLDS])
-        found.append(Combination(list(best), shape, kept.astype(np.int32), tables[FOLDS, kept]))
-        values.append(tables[x.folds, cells])
-        left = left - tables[FOLDS, cells]
-        longer = {tuple(sorted({*best, place})) for place in places if len(best) < _LONGEST} - tried
-        gains, tried = gains | offered(sorted(longer)), tried | longer
-    return found, _with_sum(values, len(x))
-
-
-def _code(x: Encoded, place: int) -> np.ndarray:
-    """One entry of `binned`."""
-    if place >= len(x.scales):
-        return x.codes[:, place - len(x.scales)]
-    return replace(x, scales=[x.scales[place]], numbers=x.numbers[:, [place]], codes=x.codes[:, :0]).binned()[0]
-
-
-def _unexplained(codes: list[np.ndarray], y: np.ndarray, weight: np.ndarray, is_class: bool) -> np.ndarray:
-    """What a sum of one effect for each column leaves over. For a class that sum is of log-odds."""
-    mean = np.average(y, weights=weight)
-    total = np.full(len(y), logit(mean) if is_class else mean)
-    for column in codes * 3:
-        expected = expit(total) if is_class else total
-        slopes = weight * expected * (1 - expected) if is_class else weight
-        steps = np.bincount(column, weight * (y - expected)) / (np.bincount(column, slopes) + (2 if is_class else 10))
-        total += (steps.clip(-1.5, 1.5) if is_class else steps)[column]
-    return (y - (expit(total) if is_class else total)) / (y.std() or 1)
-
-
-def _cells(codes: list[np.ndarray], sizes: list[int]) -> np.ndarray:
-    cells = codes[0].astype(np.intp)
-    for column, size in zip(codes[1:], sizes[1:], strict=True):
-        cells = cells * size + column
-    return cells
-
-
-def _gain(cells: np.ndarray, size: int, left: np.ndarray, weight: np.ndarray, growth: float) -> tuple[float, float]:
-    """The variance that these cells would explain in new rows, given `growth` times these rows to learn from.
-
-    Also how many rows' worth of no effect each cell is shrunk by. Both follow from how much more alike the rows of
-    one cell are than chance makes them.
-    """
-    amounts = weight * left
-    rows, sums, squares = (np.bincount(cells, each, size) for each in (weight, amounts, amounts**2))
-    shared = np.flatnonzero(rows > weight.max(initial=1))
-    rows, products = rows[shared], (sums[shared] ** 2 - squares[shared]) / rows[shared]
-    noise, excess = float(amounts @ left / len(left)), products.sum()
-    if excess <= _STANDARD_ERRORS * np.sqrt(2 * ((squares[shared] / rows) ** 2).sum()):
-        return 0.0, np.inf
-    signal = excess / (rows - 1).sum()
-    return float(signal * (rows * rows / (rows + noise / signal / growth)).sum() / rows.sum()), max(noise / signal, 2)
-
-
-def _tables(cells: np.ndarray, size: int, left: np.ndarray, weight: np.ndarray, prior: float) -> np.ndarray:
-    """By [fold, cell]: the effect without that fold's rows. The last has all rows."""
-    by_fold = (
-        np.bincount(cells, each, FOLDS * size).reshape(FOLDS, size).astype(np.float32)
-        for each in (None, weight, weight * left)
-    )
-    counts, rows, sums = (np.vstack([each.sum(0) - each, each.sum(0)]) for each in by_fold)
-    return np.where(counts >= _FEWEST_ROWS_A_CELL, sums / (rows + np.float32(prior)), np.float32(0))
+def codes_for(found: list[Combination], x: Encoded) -> dict[int, np.ndarray]:
+    return {place: x.code(place) for place in {place for each in found for place in each.columns}}
 
 
 def _with_sum(columns: list[np.ndarray], rows: int) -> np.ndarray:

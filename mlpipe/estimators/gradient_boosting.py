@@ -7,8 +7,19 @@ from typing import Any
 import numpy as np
 
 from mlpipe.estimators import lightgbm_trees
-from mlpipe.estimators.base import LOSS, MONOTONE, STOPPED_ON, STYLE, TWEEDIE_POWERS, Batch, Estimator, mean_loss
-from mlpipe.estimators.combinations import Combination, effects_of, find_combinations
+from mlpipe.estimators.base import (
+    LOSS,
+    MONOTONE,
+    STOPPED_ON,
+    STYLE,
+    TWEEDIE_POWERS,
+    Batch,
+    SummingEstimator,
+    Sums,
+    mean_loss,
+)
+from mlpipe.estimators.combination_search import find_combinations
+from mlpipe.estimators.combinations import Additive, Combination, effects_of
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -89,7 +100,9 @@ def _for_more_rows(settled: dict[str, Any], x: np.ndarray, classes: int) -> dict
     return halved | ({"bagging_fraction": 0.8, "bagging_freq": 1} if len(x) <= _ROWS_TO_BAG else {})
 
 
-class GradientBoosting(Estimator):
+class GradientBoosting(SummingEstimator):
+    """The trees grow on a sample. The effects that they are given are of all rows."""
+
     uses_eval_set = keeps_monotone = takes_monotone = takes_loss = True
     block_cells, block_rows, is_narrow, priority = 90e6, 1_500_000, True, 3
     parameters = lightgbm_trees.parameters()
@@ -106,9 +119,15 @@ class GradientBoosting(Estimator):
     def max_rows(cls, width: int, n_classes: int) -> int:
         return super().max_rows(width + 7 * n_classes, n_classes)
 
+    def plan(self, sample: Batch, all_rows: int) -> Additive:
+        return find_combinations(sample, self.n_classes, self.params.get(MONOTONE, ()), all_rows)
+
+    def sum_rows(self, plan: Additive, rows: Batch) -> list[np.ndarray]:
+        return plan.sum_rows(rows)
+
     def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Boosted, dict[str, Any]]:
-        classes = self.n_classes
-        self._combinations, effects = find_combinations(rows, classes, barred=self.params.get(MONOTONE, ()))
+        classes, sums = self.n_classes, self.init or Sums(self.plan(rows, len(rows)), [])
+        self._combinations, effects = sums.plan.learn(sums.totals or sums.plan.sum_rows(rows), rows.x)
         x = _matrix(rows.x, effects)
         asked = lightgbm_trees.main_names(self.params)
         if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.

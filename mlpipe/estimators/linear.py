@@ -1,14 +1,29 @@
-"""Linear and logistic regression. Past one block, the blocks' coefficients are averaged."""
+"""Linear and logistic regression.
+
+Past one block, sums over the blocks give the fit of all rows. Where a Hessian would be too large, or a parameter
+changes the loss, the blocks' coefficients are averaged instead.
+"""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mlpipe.estimators.base import LOSS, MONOTONE, TWEEDIE_POWERS, Batch, MergingEstimator, average, parameters_of
+from mlpipe.estimators import newton
+from mlpipe.estimators.base import (
+    LOSS,
+    MONOTONE,
+    TWEEDIE_POWERS,
+    Batch,
+    MergingEstimator,
+    SummingEstimator,
+    Sums,
+    average,
+    parameters_of,
+)
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.numbers import NumberScale
 from mlpipe.stored import stored
@@ -20,6 +35,8 @@ _MEANINGLESS = {"fit_intercept", "intercept_scaling", "copy_X"}
 _C_FOR_WORDS = 10.0
 _ALPHA_FOR_WORDS = 1.5
 _ALPHA_FOR_LOGS = 1e-4
+_MOST_COEFFICIENTS_TO_SUM, _SETTLED_STEP = 1500, 0.02
+_LEAVE_THE_LOSS = {"C", "alpha", "solver", "tol", "max_iter", LOSS, MONOTONE}
 
 
 @stored
@@ -32,6 +49,10 @@ class Linear:
     """For each text, by [bucket, output]."""
     is_log: bool = False
     """The line gives the logarithm of a mean."""
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return np.vstack([self.weights, self.intercepts])
 
     def margins(self, x: Encoded) -> np.ndarray:
         of_words = sum(words @ weights for words, weights in zip(x.words, self.word_weights, strict=True))
@@ -92,7 +113,7 @@ def _start_near_the_answer(model: Any, matrix: np.ndarray, rows: Batch) -> bool:
     return model.warm_start
 
 
-class LinearRegression(MergingEstimator):
+class LinearRegression(MergingEstimator, SummingEstimator):
     tasks = ("regression",)
     is_stable = keeps_monotone = takes_monotone = takes_loss = True
     priority, explanation = 0.3, "coefficients"
@@ -102,8 +123,37 @@ class LinearRegression(MergingEstimator):
     def parameter_names(cls, n_classes: int) -> set[str]:
         return parameters_of(_estimator(n_classes)) - _MEANINGLESS
 
+    def plan(self, sample: Batch, all_rows: int) -> Linear | None:
+        coefficients = len(sample.x.linear_terms()) * (self.n_classes if self.n_classes > 2 else 1)
+        if sample.x.bags or coefficients > _MOST_COEFFICIENTS_TO_SUM or self.params.keys() - _LEAVE_THE_LOSS:
+            return None
+        return self._fit(sample, None)[0]
+
+    def sum_rows(self, plan: Linear, rows: Batch) -> list[np.ndarray]:
+        return newton.quadratic(plan.coefficients, rows, self.n_classes, TWEEDIE_POWERS.get(self.params.get(LOSS, "")))
+
+    def after(self, sums: Sums, model: Linear) -> Sums:
+        step = np.abs(model.coefficients - sums.plan.coefficients).max()
+        return Sums(model, sums.totals, self._is_squared or step < _SETTLED_STEP)
+
+    @property
+    def _is_squared(self) -> bool:
+        return not self.n_classes and LOSS not in self.params
+
+    def _fit_sums(self, sums: Sums, x: Encoded) -> tuple[Linear, dict[str, Any]]:
+        params = _defaults(x, len(sums.plan.weights), self.n_classes) | self.params
+        hessian, b, [weight] = sums.totals
+        penalty = 1 / params["C"] if self.n_classes else params["alpha"]
+        if LOSS in params:  # That loss is a mean, and the others are sums.
+            penalty = weight * self.params.get("alpha", _ALPHA_FOR_LOGS)
+        directions = np.array(self._directions(x.linear_terms()))
+        best = newton.minimum(sums.plan.coefficients, hessian, b, penalty, directions, self._is_squared)
+        return replace(sums.plan, weights=best[:-1], intercepts=best[-1]), params
+
     def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Linear, dict[str, Any]]:
         x = rows.x.without_summaries()
+        if isinstance(self.init, Sums):
+            return self._fit_sums(self.init, x)
         blocks = [x.for_linear().astype(np.float64)]
         defaults = _defaults(x, blocks[0].shape[1], self.n_classes)
         stretch = (_C_FOR_WORDS / defaults["C"]) ** 0.5 if self.n_classes else 1.0

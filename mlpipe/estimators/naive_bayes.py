@@ -90,10 +90,9 @@ class BinnedNaiveBayes(MergingEstimator):
         if not params["alpha"] > 0:
             raise ValueError("alpha must be above 0")
         x, classes = rows.x.without_summaries(), self.n_classes
-        sizes = [len(scale.edges) + 2 for scale in x.scales] + [levels.size for levels in x.categories]
         counts = [
             np.bincount(codes * classes + rows.y, rows.weight, size * classes).reshape(size, classes)
-            for codes, size in zip(x.binned(), sizes, strict=True)
+            for codes, size in zip(x.binned(), x.code_counts, strict=True)
         ]
         word_counts = [has.T @ (np.eye(classes)[rows.y] * rows.weight[:, None]) for has in _has_words(x)]
         return NaiveBayes(np.bincount(rows.y, rows.weight, classes), counts, params["alpha"], word_counts), params

@@ -99,6 +99,7 @@ def _effect(combination: Combination, x: EncodedGraph) -> Value:
     cell = x.binned[combination.columns[0]]
     for place, size in zip(combination.columns[1:], combination.sizes[1:], strict=True):
         cell = cell * size + x.binned[place]
+        cell = cell.apply("Mod", float(combination.buckets), fmod=1) if combination.buckets else cell
     table = {
         "keys_tensor": numpy_helper.from_array(combination.cells.astype(float)),
         "values_tensor": numpy_helper.from_array(combination.effects.astype(float)),

@@ -97,12 +97,17 @@ class Encoded:
         return _side_by_side([self._filled(tamed=True), self._gaps(), *effects])
 
     def binned(self) -> list[np.ndarray]:
-        """A code for every number and category. A missing number has the code after its last bin."""
-        bins = [
-            np.searchsorted(np.append(scale.edges, np.inf), values)
-            for scale, values in zip(self.scales, self.numbers.T, strict=True)
-        ]
-        return bins + list(self.codes.T)
+        return [self.code(place) for place in range(len(self.sources))]
+
+    def code(self, place: int) -> np.ndarray:
+        """A number's bin, or a category's code. A missing number has the code after its last bin."""
+        if place >= len(self.scales):
+            return self.codes[:, place - len(self.scales)]
+        return np.searchsorted(np.append(self.scales[place].edges, np.inf), self.numbers[:, place])
+
+    @property
+    def code_counts(self) -> list[int]:
+        return [len(scale.edges) + 2 for scale in self.scales] + [levels.size for levels in self.categories]
 
     def replaced(self, columns: Collection[str], source: "Encoded") -> Self:
         """These rows, with the given contract columns taken from `source` (as many rows, or one)."""

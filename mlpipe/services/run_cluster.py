@@ -11,9 +11,10 @@ from distributed.comm import CommClosedError
 
 from mlpipe import __version__
 from mlpipe.data.project import Project
-from mlpipe.data.snapshot import take_snapshot
+from mlpipe.data.snapshot import Fingerprint, fingerprint_all, total_bytes
 from mlpipe.errors import InputError, SchedulerLost, ServiceError
-from mlpipe.io.files import without_secrets
+from mlpipe.futures import submit
+from mlpipe.io.files import DataFile, without_secrets
 from mlpipe.io.storage import digest
 from mlpipe.progress import say
 from mlpipe.services.dask_client import connect
@@ -25,12 +26,27 @@ _SECONDS_FOR_A_WORKER = 120
 
 @contextmanager
 def cluster_for(project: Project, scheduler: str | None) -> Iterator[Client]:
+    with _checked_client(project, scheduler) as client, _turn(project, client):
+        say(f"Dask dashboard: {without_secrets(client.dashboard_link)}")
+        yield client
+
+
+def fingerprint_on_workers(
+    project: Project, scheduler: str | None, files: list[DataFile], quiet_seconds: float
+) -> list[Fingerprint]:
+    with _checked_client(project, scheduler) as client:
+        step = math.ceil(len(files) / (4 * sum(client.nthreads().values())))
+        batches = (files[start : start + step] for start in range(0, len(files), step))
+        tasks = [submit(client, "fingerprint", fingerprint_all, some, quiet_seconds) for some in batches]
+        return [found for some in client.gather(tasks) for found in some]
+
+
+@contextmanager
+def _checked_client(project: Project, scheduler: str | None) -> Iterator[Client]:
     with (
         services_for(project.home, scheduler=scheduler, prefect=False) as services,
         connect(services.scheduler_address()) as client,
-        _turn(project, client),
     ):
-        say(f"Dask dashboard: {without_secrets(client.dashboard_link)}")
         try:
             _wait_for_a_worker(client)
             _check_versions(client)
@@ -78,7 +94,7 @@ def _check_memory(client: Client, project: Project) -> None:
     least = min(filter(None, limits), default=ENOUGH_BYTES)
     if least >= ENOUGH_BYTES:
         return
-    size = sum(source.file.size for source in take_snapshot(project).sources)
+    size = total_bytes(project)
     if least < (needed := needed_for(size)):
         raise InputError(
             f"a Dask worker has {least / 1e6:.0f}MB of memory, too little for {size / 1e6:,.0f}MB of files. "

@@ -9,7 +9,7 @@ from mlpipe.estimators.blend import Blend, choose_weights, combined
 from mlpipe.tasks.base import BLEND, DecisionRule, Task
 from mlpipe.tasks.metrics import Truth
 from mlpipe.training.assessment import Assessment, assess
-from mlpipe.training.fitting import Fit
+from mlpipe.training.block_fits import Fit
 
 Margins = dict[str, np.ndarray]
 """By algorithm, for some held-out rows."""

@@ -14,11 +14,11 @@ from mlpipe.model.model import Model, dump_model
 from mlpipe.monitoring.reference import reference_of
 from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.training.assessment import Failures, validation_audit
+from mlpipe.training.block_fits import Fit
 from mlpipe.training.candidates import Candidate, may_ship
 from mlpipe.training.evaluation import CHALLENGER, Scored
 from mlpipe.training.faults import faults_to_rule_out
 from mlpipe.training.fits import Folds
-from mlpipe.training.fitting import Fit
 from mlpipe.training.importance import probe
 from mlpipe.training.learned import LEARNED_ALL
 from mlpipe.training.learning_curve import learning_curve

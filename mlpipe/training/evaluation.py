@@ -47,12 +47,12 @@ class Evaluation:
 
 def start_scoring(client: Client, task: Task, rows: Rows, model: Future) -> Future:
     """The first block of the test rows."""
-    return submit(client, "score test rows", _score, task, rows.blocks(rows_at_once(task))[0], model, priority=9)
+    return submit(client, "score test rows", _score, task, _blocks(task, rows)[0], model, priority=9)
 
 
 def evaluate(client: Client, task: Task, rows: Rows | None, model: Future, scored: Future) -> Evaluation:
     """Without `rows`, the answers in `scored` are those of every row, out of fold."""
-    others = rows.blocks(rows_at_once(task))[1:] if rows else []
+    others = _blocks(task, rows)[1:] if rows else []
     tallies = [submit(client, "score test rows", _score_and_count, task, block, model, priority=8) for block in others]
     measured = submit(client, "measure test rows", _assess, task, scored, priority=9)
     (assessments, count), widening = client.gather(
@@ -63,6 +63,10 @@ def evaluate(client: Client, task: Task, rows: Rows | None, model: Future, score
         whole = replace(first, tally=sum((block[name] for block in counted if name in block), first.tally))
         assessments[name] = as_audited(task, whole if rows else widened(whole, task, widening))
     return Evaluation(assessments, count, scored)
+
+
+def _blocks(task: Task, rows: Rows) -> list[Rows]:
+    return rows.blocks(rows_at_once(task), keeps_ids_whole=task.has_repeated_units)
 
 
 def as_audited(task: Task, assessment: Assessment) -> Assessment:

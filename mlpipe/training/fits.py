@@ -11,11 +11,12 @@ from distributed import Client, Future
 from mlpipe.data.dataset import Dataset
 from mlpipe.data.split import TRAINING
 from mlpipe.errors import InputError, MlpipeError, UserCodeError
-from mlpipe.estimators.base import DistributedEstimator
+from mlpipe.estimators.base import DistributedEstimator, IncrementalEstimator
 from mlpipe.futures import submit
 from mlpipe.tasks.base import BLEND, Task
 from mlpipe.training.assessment import Assessment, assess
-from mlpipe.training.fitting import Fit, Fold, encode_folds, held_out_margins, settled_params
+from mlpipe.training.block_fits import Fit, held_out_margins, settled_params
+from mlpipe.training.fitting import Fold, encode_folds
 from mlpipe.training.loading import Holdout, holdout_of
 from mlpipe.training.monotone import left_out
 from mlpipe.training.plan import FoldPlan
@@ -51,6 +52,8 @@ class Fits:
     final: Future
     margins: Future
     assessment: Assessment
+    best_case: float | None = None
+    """Of a trial on a sample: the merit that all rows might give."""
 
 
 @dataclass(frozen=True)
@@ -77,22 +80,28 @@ def prepare_folds(client: Client, dataset: Dataset, plan: FoldPlan, update: Upda
     pairs = [*plan.folds, *([(plan.development, None)] if plan.is_cross_validated else [])]
     folds = encode_folds(client, task, pairs, counts, update.encoder if update else None, plan.is_nested)
     each = folds[: len(plan.folds)]
+    updated = update.fits if update else {}
+    only_add = [name for name in updated if issubclass(task.estimator(name), IncrementalEstimator)]
     for fold in each:
-        fold.draw_samples([name for name in algorithms_to_fit(task) if not (update and name in update.fits)], fold.rows)
+        fold.draw_samples([name for name in algorithms_to_fit(task) if name not in only_add], fold.rows)
     holdout = submit(client, "hold out", holdout_of, task, [fold.validation_table for fold in each], priority=8)
     return Folds(client, plan, each, folds[-1], holdout, all_counts, update)
 
 
 def fit_algorithm(folds: Folds, name: str, params: dict[str, Any]) -> Fits | Failure:
-    """Waits for the cluster. An error of the algorithm's own is returned, so that the others can go on."""
-    client, update = folds.client, folds.update
+    update = folds.update
     if update and name in update.fits:
         fits = [folds.each[0].update(name, params, update.new_rows, update.fits[name])]
     elif folds.plan.fits_twice and folds.task.estimator(name).uses_eval_set:
         fits = _fit_twice(folds.each, name, params)
     else:
         fits = [fold.fit(name, params) for fold in folds.each]
-    final = final_fit(folds.final, name, fits) if folds.plan.refits_all else fits[-1]
+    return assess_fits(folds, name, fits, final_fit(folds.final, name, fits) if folds.plan.refits_all else fits[-1])
+
+
+def assess_fits(folds: Folds, name: str, fits: list[Future], final: Future) -> Fits | Failure:
+    """Waits for the cluster. An error of the algorithm's own is returned, so that the others can go on."""
+    client = folds.client
     margins = submit(client, f"score {name}", held_out_margins, fits, folds.validation, priority=5)
     assessed = submit(client, f"assess {name}", _assess, folds.task, margins, folds.holdout, final, priority=5)
     error = assessed.exception()

@@ -1,14 +1,11 @@
 """Fit one algorithm on any number of rows, as tasks on the cluster."""
 
-import re
 import time
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter, getitem
-from statistics import median_low, mode
-from typing import Any, Final, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,30 +13,16 @@ from distributed import Client, Future
 
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.rows import Rows
-from mlpipe.estimators.base import STOPPED_ON, STYLE, Batch, Blocks, DistributedEstimator, MergingEstimator
+from mlpipe.estimators.base import Batch, Blocks, DistributedEstimator, MergingEstimator, SummingEstimator
 from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
-from mlpipe.stored import stored
 from mlpipe.tasks.base import Task
+from mlpipe.training.block_fits import INSIDE, Fit, fit_block, merge_fits
 from mlpipe.training.loading import encode, learn_encoder, load_held_out, load_table, rows_at_once
 from mlpipe.training.sampling import join_samples, plan_rates, sample_block
+from mlpipe.training.summing import add_sums, fit_sums, has_plan, is_settled, plan_sums, sum_block
 
-_ROWS_TO_STOP_ON = 50_000
-INSIDE: Final = "inside"
-
-
-@stored
-@dataclass(frozen=True)
-class Fit:
-    fitted: Any
-    params: dict[str, Any]
-    rows: int
-    seconds: float
-    """On all workers together."""
-    is_update: bool = False
-    weight: float = 0.0
-    """Of its rows together."""
-    warnings: list[str] = field(default_factory=list)
+_MOST_PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -74,14 +57,12 @@ class Fold:
 
     def fit_first(self, name: str, params: Any, rows: int) -> Future:
         """On a random sample, for a trial."""
-        sample = submit(self.client, "cut", getitem, self.batch, slice(rows), priority=5)
-        return replace(self, stage="try").fit_batch(name, params, sample)
+        return replace(self, stage="try").fit_batch(name, params, self._first(rows))
 
     def fit_batch(
         self, name: str, params: Any, rows: Future | Rows, start: Future | None = None, blocks: int = 1
     ) -> Future:
-        eval_set = INSIDE if self.stops_inside else self.validation
-        arguments = (self.task, name, params, rows, self.encoder, eval_set, start, blocks, self.mean_weight)
+        arguments = (self.task, name, params, rows, self.encoder, self._eval_set, start, blocks, self.mean_weight)
         return submit(
             self.client, f"{self.stage} {name}", fit_block, *arguments, priority=self.task.estimator(name).priority
         )
@@ -106,6 +87,19 @@ class Fold:
         for place, key in enumerate(keys):  # The largest goes first, as its fit takes longest.
             self._samples[key] = submit(self.client, "join sample", join_samples, blocks, place, priority=9 + place)
 
+    @property
+    def _eval_set(self) -> Any:
+        return INSIDE if self.stops_inside else self.validation
+
+    def _first(self, rows: int) -> Future:
+        return submit(self.client, "cut", getitem, self.batch, slice(rows), priority=5)
+
+    def _sample(self, name: str, rows: Rows) -> Future:
+        if not self.task.estimator(name).takes_sample:
+            return self._first(self.max_rows(name))
+        self.draw_samples([name], rows)
+        return self._samples[self.max_rows(name), rows is self.rows]
+
     def _fits_in(self, rows: Rows, limit: int) -> bool:
         return rows is self.rows and rows.count <= min(limit, rows_at_once(self.task))
 
@@ -115,11 +109,14 @@ class Fold:
             return self._fit_together(rows, name, params, earlier)
         if self._fits_in(rows, limit):
             return self.fit_batch(name, params, self.batch)
-        if algorithm.takes_sample:
-            self.draw_samples([name], rows)
-            return self.fit_batch(name, params, self._samples[limit, rows is self.rows], earlier)
+        has_more_than_a_sample = earlier or rows.count > limit or not algorithm.takes_sample
+        if issubclass(algorithm, SummingEstimator) and has_more_than_a_sample:
+            if fit := self._fit_by_sums(rows, name, params, earlier):
+                return fit
+        elif algorithm.takes_sample:
+            return self.fit_batch(name, params, self._sample(name, rows), earlier)
         limit = min(limit, rows_at_once(self.task))
-        blocks, count = rows.blocks(limit), -(-self.rows.count // limit)
+        blocks, count = rows.blocks(limit), len(self.rows.blocks(limit))
         if not issubclass(algorithm, MergingEstimator):
             for block in blocks:
                 earlier = self.fit_batch(name, params, block, earlier, count)
@@ -129,6 +126,30 @@ class Fold:
         fits += [self.fit_batch(name, params, block, start, count) for block in blocks]
         return submit(self.client, f"merge {name}", merge_fits, self.task, name, fits)
 
+    def _fit_by_sums(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future | None:
+        """Waits for each pass over the rows. None where the algorithm has to merge its blocks' fits instead."""
+        task, algorithm, sample = self.task, self.task.estimator(name), self._sample(name, self.rows)
+        run, blocks = partial(submit, self.client, priority=algorithm.priority), rows.blocks(rows_at_once(task))
+
+        def holds(check: Callable[[Fit], bool], fit: Future) -> bool:
+            """Also of a fit that failed, so that its error is passed on."""
+            answer = submit(self.client, f"check {name}", check, fit, priority=9, queued=False)
+            return bool(answer.exception()) or answer.result()
+
+        fit = earlier or run(f"plan {name}", plan_sums, task, name, params, sample, rows.count)
+        if issubclass(algorithm, MergingEstimator) and not holds(has_plan, fit):
+            return None
+        for _ in range(_MOST_PASSES):
+            sums = [
+                run(f"sum {name}", sum_block, task, name, params, fit, block, self.encoder, self.mean_weight)
+                for block in blocks
+            ]
+            summed = _total(self.client, [*sums, earlier] if earlier else sums)
+            fit = run(f"{self.stage} {name}", fit_sums, task, name, params, sample, self._eval_set, fit, summed)
+            if earlier or holds(is_settled, fit):
+                break
+        return fit
+
     def _fit_together(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:
         """Waits for the fit."""
         start, task, limit = partial(submit, self.client, priority=9, queued=False), self.task, self.max_rows(name)
@@ -137,7 +158,8 @@ class Fold:
             tables, blocks = [self.table], [start("encode", attrgetter("x"), self.batch)]
         else:
             tables = [
-                start("load rows", load_table, task, block) for block in rows.blocks(min(limit, rows_at_once(task)))
+                start("load rows", load_table, task, block)
+                for block in rows.blocks(min(limit, rows_at_once(task)), keeps_ids_whole=True)
             ]
             blocks = [start("encode", _encoded, table, self.encoder) for table in tables]
         sizes = self.client.gather([start("count", len, block) for block in blocks])
@@ -155,6 +177,14 @@ class Fold:
 
         fitted = estimator.fit_blocks(Blocks(self.client, start, blocks, list(filter(None, sizes)), groups))
         return start(f"{self.stage} {name}", Fit, *fitted, sum(sizes), time.perf_counter() - began)
+
+
+def _total(client: Client, sums: list[Future]) -> Future:
+    """In pairs, so that no worker holds many at once."""
+    if len(sums) == 1:
+        return sums[0]
+    halves = (sums[: len(sums) // 2], sums[len(sums) // 2 :])
+    return submit(client, "add sums", add_sums, *(_total(client, half) for half in halves), priority=9)
 
 
 def _mean_weight(batch: Batch) -> float:
@@ -201,95 +231,3 @@ def encode_folds(
         )
         widths.append(start("measure width", attrgetter("width", "narrow_width"), its_encoder))
     return [replace(fold, widths=width) for fold, width in zip(folds, client.gather(widths), strict=True)]
-
-
-def fit_block(
-    task: Task,
-    name: str,
-    params: dict[str, Any],
-    rows: Batch | Rows,
-    encoder: Encoder,
-    eval_set: Batch | Literal["inside"] | None,
-    start: Fit | None,
-    blocks: int,
-    mean_weight: float,
-) -> Fit:
-    """With `start`, an algorithm that merges gives this block's own fit, and any other the fit of all rows so far."""
-    algorithm = task.estimator(name)
-    batch = rows if isinstance(rows, Batch) else encode(task, load_table(task, rows), encoder, True)
-    goes_on = start if start and not issubclass(algorithm, MergingEstimator) else Fit(None, {}, 0, 0)
-    if not batch.weight.any():
-        return goes_on
-    began = time.perf_counter()
-    seed = (task.contract.seed + (0 if isinstance(rows, Batch) else int(rows.span[0] * 997))) % 2**31
-    weight = goes_on.weight + float(batch.weight.sum())
-    # Blocks share one unit of weight, or a heavy block would count no more than a light one.
-    batch = replace(batch, weight=batch.weight / (batch.weight.mean() if isinstance(rows, Batch) else mean_weight))
-    rows_seen = len(batch)
-    if eval_set == INSIDE:
-        batch, eval_set = _set_aside(batch) if algorithm.uses_eval_set else (batch, None)
-    batch_to_fit = _with_every_class(batch, task.classes)
-    estimator = algorithm(task.classes, params, seed, blocks, init=start and start.fitted)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        estimator.fit(batch_to_fit.x, batch_to_fit.y, batch_to_fit.weight, eval_set and eval_set[:_ROWS_TO_STOP_ON])
-    seconds, told = goes_on.seconds + time.perf_counter() - began, sorted({*goes_on.warnings, *_told(caught)})
-    return Fit(
-        estimator.model_,
-        goes_on.params or ({STYLE: params[STYLE]} if STYLE in params else {}) | estimator.params_,
-        goes_on.rows + rows_seen,
-        seconds,
-        goes_on.is_update,
-        weight,
-        told,
-    )
-
-
-def _set_aside(batch: Batch) -> tuple[Batch, Batch | None]:
-    """Rows to learn from, and rows to stop on. These are of one fold of the encoding, so an id is on one side."""
-    assert batch.x.folds is not None
-    aside = batch.x.folds == 0
-    if not (batch.weight[aside].any() and batch.weight[~aside].any()):
-        return batch, None
-    return batch[np.flatnonzero(~aside)], batch[np.flatnonzero(aside)]
-
-
-def _told(caught: list[warnings.WarningMessage]) -> Iterator[str]:
-    """A warning may quote values from the rows, so only its opening words are passed on."""
-    for warning in caught:
-        if not issubclass(warning.category, DeprecationWarning | FutureWarning | ResourceWarning):
-            opening = re.split(r"[\d:(\['\"\n]|\. ", str(warning.message))[0].strip(" .")
-            yield f"{warning.category.__name__}: {opening}"
-
-
-def _with_every_class(batch: Batch, classes: int) -> Batch:
-    """A nearly weightless row for each absent class, so that all fits have like outputs."""
-    absent = np.flatnonzero(np.bincount(batch.y, batch.weight, classes) == 0) if classes else np.zeros(0)
-    if not len(absent):
-        return batch
-    padded = batch[np.append(np.arange(len(batch)), np.zeros(len(absent), int))]
-    return replace(padded, y=np.append(batch.y, absent), weight=np.append(batch.weight, np.full(len(absent), 1e-3)))
-
-
-def merge_fits(task: Task, name: str, fits: list[Fit]) -> Fit:
-    fits = [fit for fit in fits if fit.rows]
-    weights = np.array([fit.weight or fit.rows for fit in fits], float)
-    merged = task.estimator(name).merge([fit.fitted for fit in fits], weights / weights.sum())  # type: ignore[attr-defined]
-    rows, seconds = sum(fit.rows for fit in fits), sum(fit.seconds for fit in fits)
-    told = sorted({text for fit in fits for text in fit.warnings})
-    return Fit(merged, fits[0].params, rows, seconds, fits[0].is_update, weights.sum(), told)
-
-
-def held_out_margins(fits: list[Fit], batches: list[Batch]) -> np.ndarray:
-    return np.vstack([fit.fitted.margins(batch.x) for fit, batch in zip(fits, batches, strict=True)])
-
-
-def settled_params(fits: list[Fit], is_exact: bool = False) -> dict[str, Any]:
-    """What the folds agreed on, such as how long to train, for a fit that has no rows left to check on."""
-    style = mode(fit.params.get(STYLE) for fit in fits)
-    fits = [fit for fit in fits if fit.params.get(STYLE) == style]
-    tried = {name: [fit.params[name] for fit in fits if name in fit.params] for name in fits[0].params}
-    if is_exact:
-        tried.pop(STOPPED_ON, None)
-    return {
-        name: median_low(values) if isinstance(values[0], int | float) else values[0] for name, values in tried.items()
-    }

@@ -15,7 +15,7 @@ from mlpipe.estimators.base import Batch
 from mlpipe.features.encoded import Encoded, stack
 from mlpipe.tasks.base import DecisionRule, Task
 from mlpipe.tasks.metrics import Measured, Truth, finite
-from mlpipe.training.fitting import Fit
+from mlpipe.training.block_fits import Fit
 from mlpipe.training.loading import Holdout
 
 MOST_COLUMNS = 40

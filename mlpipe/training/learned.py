@@ -9,7 +9,7 @@ from distributed import Client, Future
 
 from mlpipe import stored
 from mlpipe.data.copies import read_copies
-from mlpipe.data.keys import CONTENT, FINGERPRINT, KEY, UNIT, is_among
+from mlpipe.data.keys import CONTENT, FINGERPRINT, KEY, UNIT, distinct, is_among
 from mlpipe.data.rows import SIDE, Rows
 from mlpipe.data.split import TEST, Split
 from mlpipe.errors import DamagedModel
@@ -112,7 +112,7 @@ class Record:
         # Without a record, only the model's own test rows that have no copy are surely unlearned.
         split, is_test = Split(**model.origin["split"]), table[SIDE].to_numpy() == TEST
         was_test = is_test if split.has_test_files else is_test & (split.sides(table, False) == TEST)
-        return [(model, was_test & ~is_among(units, np.unique(found.units)) & (not model.origin.get(LEARNED_ALL)))]
+        return [(model, was_test & ~is_among(units, distinct(found.units)) & (not model.origin.get(LEARNED_ALL)))]
 
     def _read(self, ending: str) -> Iterator[tuple[np.ndarray, bytes]]:
         return (stored.loads(file.read() or b"") for file in self.folder.children() if file.name.endswith(ending))
@@ -137,5 +137,5 @@ def _write_seen(rows: Rows, file: Storage) -> None:
 
 def _write_learned(rows: Rows, model: Model | None, file: Storage) -> None:
     table = rows.load([CONTENT])
-    hashes = np.unique(np.concatenate([table[name].to_numpy() for name in (KEY, CONTENT)]))
+    hashes = distinct(np.concatenate([table[name].to_numpy() for name in (KEY, CONTENT)]))
     file.write(stored.dumps([hashes, dump_model(model) if model else b""]))

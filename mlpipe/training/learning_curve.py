@@ -10,8 +10,8 @@ from mlpipe.estimators.base import STYLE
 from mlpipe.futures import submit
 from mlpipe.tasks.base import Task
 from mlpipe.tasks.metrics import Measured, Outcome, Truth
+from mlpipe.training.block_fits import Fit, held_out_margins, settled_params
 from mlpipe.training.fits import Fits, Folds
-from mlpipe.training.fitting import Fit, held_out_margins, settled_params
 from mlpipe.training.loading import Holdout
 from mlpipe.training.monotone import params_for
 

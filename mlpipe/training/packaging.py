@@ -19,10 +19,11 @@ from mlpipe.model.model import Model
 from mlpipe.model.own_parts import columns_kept_for, score_columns, stored_form, user_estimators
 from mlpipe.model.row_expectations import row_expectations
 from mlpipe.tasks.base import DecisionRule, Task
+from mlpipe.training.block_fits import Fit
 from mlpipe.training.candidates import Candidate
 from mlpipe.training.drift import profile_of
 from mlpipe.training.fits import Folds
-from mlpipe.training.fitting import Fit, Fold
+from mlpipe.training.fitting import Fold
 from mlpipe.training.importance import main_columns
 
 

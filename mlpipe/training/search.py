@@ -14,7 +14,8 @@ from mlpipe.futures import submit
 from mlpipe.progress import say
 from mlpipe.tasks.base import Task
 from mlpipe.training.assessment import assess
-from mlpipe.training.fitting import Fit, Fold, held_out_margins
+from mlpipe.training.block_fits import Fit, held_out_margins
+from mlpipe.training.fitting import Fold
 from mlpipe.training.loading import Holdout
 
 Params = dict[str, dict[str, Any]]

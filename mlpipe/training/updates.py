@@ -14,7 +14,8 @@ from mlpipe.features.encoder import Encoder
 from mlpipe.futures import submit
 from mlpipe.io.storage import Storage
 from mlpipe.model.own_parts import stored_form
-from mlpipe.training.fitting import Fit
+from mlpipe.tasks.base import Task
+from mlpipe.training.block_fits import Fit
 from mlpipe.training.plan import FoldPlan
 
 MOST_GROWTH = 1.3
@@ -33,7 +34,11 @@ def plan_update(client: Client, storage: Storage, dataset: Dataset, plan: FoldPl
     """None unless every row that was learned from is still there, unchanged and under the same contract."""
     index = _index(storage)
     rows, files = dataset.rows(TRAINING), dataset.validated.accepted_by_file()
-    if not index or index["terms"] != _terms(dataset, plan) or not index["files"].items() < files.items():
+    if (
+        not (index and index["algorithms"])
+        or index["terms"] != _terms(dataset, plan)
+        or not index["files"].items() < files.items()
+    ):
         return None
     if not index.get("labels", {}).items() <= dataset.validated.labels_by_file().items():
         return None
@@ -64,18 +69,13 @@ def remember_fits(
     Nor are weighted fits: most algorithms cannot give new rows a weight against what they learned before.
     """
     rows, folder = dataset.rows(TRAINING).count, storage / "fits"
-    fits = {
-        name: fit
-        for name, fit in fits.items()
-        if issubclass(plan.task.estimator(name), IncrementalEstimator | MergingEstimator)
-    }
     name = f"{dataset.validated.snapshot.digest}.msgpack"
-    if rows > plan.rows_at_once and fits and not (plan.contract.search or plan.contract.weight):
+    if rows > plan.rows_at_once and not (plan.contract.search or plan.contract.weight):
         (folder / "index.json").remove()
-        submit(encoder.client, "keep fits", _save, folder / name, encoder, fits).result()
+        kept = submit(encoder.client, "keep fits", _save, plan.task, folder / name, encoder, fits).result()
         index = {"terms": _terms(dataset, plan), "files": dataset.validated.accepted_by_file(), "rows": rows}
         index["labels"] = dataset.validated.labels_by_file()
-        index |= {"split": asdict(dataset.split), "file": name, "algorithms": list(fits)}
+        index |= {"split": asdict(dataset.split), "file": name, "algorithms": kept}
         (folder / "index.json").write_json(index | {"first_rows": update.first_rows if update else rows})
         for file in folder.children():
             if file.name not in (name, "index.json"):
@@ -102,9 +102,15 @@ def _terms(dataset: Dataset, plan: FoldPlan) -> list[Any]:
     return [dataset.validated.snapshot.contract, plan.task.labels]
 
 
-def _save(file: Storage, encoder: Encoder, fits: dict[str, Fit]) -> None:
-    fits = {name: replace(fit, fitted=stored_form(fit.fitted)) for name, fit in fits.items()}
+def _save(task: Task, file: Storage, encoder: Encoder, fits: dict[str, Fit]) -> list[str]:
+    """Those that can take in more rows."""
+    fits = {
+        name: replace(fit, fitted=stored_form(fit.fitted))
+        for name, fit in fits.items()
+        if fit.sums or issubclass(task.estimator(name), IncrementalEstimator | MergingEstimator)
+    }
     file.write(stored.dumps({"encoder": encoder, "fits": fits}))
+    return list(fits)
 
 
 def _load(file: Storage) -> dict[str, Any]:

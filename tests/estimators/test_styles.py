@@ -10,7 +10,7 @@ from mlpipe import stored
 from mlpipe.estimators import extra_trees, random_forest
 from mlpipe.estimators.base import STYLE, Batch
 from mlpipe.estimators.blend import choose_weights
-from mlpipe.training.fitting import Fit, settled_params
+from mlpipe.training.block_fits import Fit, settled_params
 
 RANDOM = np.random.default_rng
 

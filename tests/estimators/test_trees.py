@@ -1,5 +1,7 @@
 """The loop that scores trees, and the combinations of columns that boosting sees."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from mlpipe.estimators import lightgbm_trees, tree_kernel
 from mlpipe.estimators.base import MONOTONE, Batch
-from mlpipe.estimators.combinations import find_combinations
+from mlpipe.estimators.combination_search import find_combinations
 
 
 @pytest.mark.parametrize("is_compiled", [True, False])
@@ -63,7 +65,32 @@ def test_boosting_learns_the_effects_of_pairs_of_categories():
 
 
 def test_no_combination_is_found_where_there_is_none_or_it_would_break_a_monotone_column():
-    assert find_combinations(routes(16_000, 0)[0], 2)[0] == []
+    assert find_combinations(routes(16_000, 0)[0], 2).terms == []
     rows = routes(8000, 1.5)[0]
-    assert find_combinations(rows, 2, barred=["a"])[0] == []
+    assert find_combinations(rows, 2, barred=["a"]).terms == []
     assert fit("gradient_boosting", 2, rows, params={"num_iterations": 5, MONOTONE: {"x": 1}}).model_.combinations
+
+
+def test_a_row_s_own_outcome_is_not_in_its_effects():
+    rows = routes(8000, 1.5)[0]
+    plan, flipped = find_combinations(rows, 2), rows.y.copy()
+    flipped[rows.x.folds == 0] ^= 1
+    before, after = (plan.learn(plan.sum_rows(replace(rows, y=y)), rows.x)[1] for y in (rows.y, flipped))
+    in_fold = rows.x.folds == 0
+    assert before[in_fold] == pytest.approx(after[in_fold], abs=1e-4)
+    assert np.abs(before - after)[~in_fold].mean() > 0.1
+
+
+def test_pairs_of_categories_with_more_cells_than_rows_are_hashed_and_learned():
+    random = np.random.default_rng(0)
+    pairs = random.integers(600, size=(2, 3000))
+    (start, end), effect = pairs[:, (which := random.integers(3000, size=40_000))], random.normal(size=3000)[which]
+    y = (random.random(40_000) < expit(2 * effect)).astype(int)
+    table = pa.table(
+        {name: pa.array(codes.astype(str)).dictionary_encode() for name, codes in [("a", start), ("b", end)]}
+    )
+    encoder, rows = learn_encoding(table[:30_000], {"a": "category", "b": "category"}, y[:30_000], 2)
+    model = fit("gradient_boosting", 2, rows, params={"num_iterations": 30}).model_
+    assert model.combinations[-1].columns == [0, 1] and model.combinations[-1].buckets < 600 * 600 / 2
+    best = roc_auc_score(y[30_000:], effect[30_000:])
+    assert roc_auc_score(y[30_000:], model.margins(encoder.encode(table[30_000:]))) > best - 0.06

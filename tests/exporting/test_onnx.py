@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -86,3 +87,15 @@ def test_what_has_no_graph_is_refused_by_name(folder):
         mlpipe.export(folder.path, folder.root / "model.onnx")
     with pytest.raises(InputError, match=r"\.onnx"):
         mlpipe.export(folder.path, folder.path)
+
+
+def test_hashed_combinations_give_predicts_answers(folder):
+    random = np.random.default_rng(0)
+    which, ends = random.integers(1000, size=14_000), random.integers(300, size=(2, 1000)).astype(str)
+    is_ill = random.logistic(size=14_000) < 3 * random.normal(size=1000)[which]
+    frame = pd.DataFrame({"start": ends[0, which], "end": ends[1, which], "noise": random.normal(size=14_000)})
+    columns = {"start": {"type": "category"}, "end": {"type": "category"}, "noise": {"type": "number"}}
+    folder.contract(columns=columns, fairness=None, algorithms=["gradient_boosting"])
+    folder.add("a", frame.assign(ill=np.where(is_ill, "yes", "no"))[:12_000]).run()
+    assert_agree(*exported(folder, frame[12_000:])[:2])
+    assert "Mod" in {node.op_type for node in onnx.load(folder.root / "model.onnx").graph.node}

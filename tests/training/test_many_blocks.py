@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from projects import patients
-from scipy.special import logit
+from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
 
 import mlpipe
 from mlpipe.data.dataset import COUNT, LABEL
 from mlpipe.estimators.catalogue import ALGORITHMS
 from mlpipe.tasks.classification import BinaryClassification
-from mlpipe.training import loading
+from mlpipe.training import loading, plan, screening
 from mlpipe.training.sampling import plan_rates
 
 LEARN_ONLINE = {"logistic_regression", "naive_bayes", "svm", "knn", "neural_network", "random_forest"}
@@ -84,3 +85,63 @@ def test_a_sample_keeps_rare_classes_and_small_groups(folder):
     task = BinaryClassification(folder.project.contract, {"no": 0, "yes": 1}, ["no", "yes"])
     rates = plan_rates(task, counts, 100_000).of(np.array([0, 1, 0, 0]), counts[["sex"]].astype("category"))
     assert rates[1:].tolist() == [1, 1, 1] and rates @ counts[COUNT] == pytest.approx(100_000, rel=0.01)
+
+
+def test_a_linear_model_of_many_blocks_is_that_of_one_block(folder, monkeypatch):
+    folder.contract(parameters={"logistic_regression": {"tol": 1e-10}}, fairness=None).add("a", patients(30_000))
+    monkeypatch.setattr(plan, "_ROWS_TO_AUDIT_ALL", dict.fromkeys(plan._ROWS_TO_AUDIT_ALL, 0))
+    monkeypatch.setattr(plan, "_MOST_ROWS_TO_REFIT", 0)
+
+    def slopes():
+        [line] = folder.run(force=True)["candidates"]
+        return {term["term"]: term["coefficient"] for term in line["explanation"]["terms"] if "=" not in term["term"]}
+
+    whole = slopes()
+    monkeypatch.setattr(ALGORITHMS["logistic_regression"], "block_rows", 2000)
+    assert len(whole) > 1 and slopes() == pytest.approx(whole, abs=1e-4)
+
+
+def routes(rows, seed):
+    """Only the pair of two categories tells, and a small sample has too few rows of each pair."""
+    random, effects = np.random.default_rng(seed), np.random.default_rng(9).normal(size=(40, 40))
+    start, end = random.integers(40, size=(2, rows))
+    is_late = random.random(rows) < expit(1.5 * effects[start, end])
+    columns = {"start": np.char.add("s", start.astype(str)), "end": np.char.add("e", end.astype(str))}
+    return pd.DataFrame(columns | {"noise": random.normal(size=rows), "ill": np.where(is_late, "yes", "no")})
+
+
+ROUTES = {"start": {"type": "category"}, "end": {"type": "category"}, "noise": {"type": "number"}}
+
+
+def test_boosting_has_effects_from_every_row_and_adds_a_new_file_to_them(folder, small_blocks, monkeypatch):
+    monkeypatch.setattr(ALGORITHMS["gradient_boosting"], "block_rows", 4000)
+    folder.contract(algorithms=["gradient_boosting"], fairness=None, columns=ROUTES)
+    unseen = routes(5000, 3)
+
+    def auc():
+        return roc_auc_score(unseen.ill, mlpipe.predict(folder.path, unseen, model="gradient_boosting").probability)
+
+    result = folder.add("a", routes(50_000, 0)).run()
+    assert result["candidates"][0]["rows_used"] == result["split"]["rows"]["training"]
+    assert auc() > 0.77, "the sample alone gives under 0.7, and the truth 0.81"
+    result = folder.add("b", routes(10_000, 1)).run()
+    [line], updated = result["candidates"], auc()
+    assert line["updated"] and line["rows_used"] == result["split"]["rows"]["training"]
+    folder.run(force=True)
+    assert updated > auc() - 0.005
+
+
+def test_on_many_rows_only_the_algorithms_that_might_lead_get_them_all(folder, monkeypatch):
+    monkeypatch.setattr(screening, "_ROWS_TO_SCREEN", 10_000)
+    monkeypatch.setattr(screening, "_ROWS_A_TRIAL", 4000)
+    random = np.random.default_rng(0)
+    x, z = random.normal(size=(2, 30_000))
+    frame = pd.DataFrame({"x": x, "z": z, "ill": np.where(random.logistic(size=30_000) < 3 * x * z, "yes", "no")})
+    columns = {"x": {"type": "number"}, "z": {"type": "number"}}
+    result = folder.contract(algorithms=None, fairness=None, columns=columns).add("a", frame).run()
+    used, training = (
+        {name: line["rows_used"] for name, line in lines(result).items()},
+        result["split"]["rows"]["training"],
+    )
+    assert used["logistic_regression"] == used["naive_bayes"] == 4000
+    assert used["neural_network"] >= training and result["outcome"] == "promoted"
