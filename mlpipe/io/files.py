@@ -154,7 +154,7 @@ def _search(fs: AbstractFileSystem, path: str, location: str) -> tuple[str, list
             matches = fs.glob(path, detail=True)
             _refuse_parts_of_tables(fs, matches)
             return root, list(_files_among(fs, matches.values(), set()))
-    raise InputError(f"{without_secrets(location)} does not exist. Check the path.")
+    raise InputError(f"{without_secrets(location)} does not exist. Check the path, or create the folder.")
 
 
 def _files_among(fs: AbstractFileSystem, entries: Iterable[Info], seen: set[str]) -> Iterator[Info]:

@@ -178,7 +178,7 @@ def _subtotals(table: pa.Table, filled: np.ndarray) -> list[int]:
     """Rows with a gap that each sum the rows since the last such row, and any that then sums those."""
     for column in (column for column in table.columns[:5] if column.null_count > 1):
         found, start, misses = list[int](), 0, 0
-        for row in np.flatnonzero(filled & np.asarray(column.is_null())):
+        for row in map(int, np.flatnonzero(filled & np.asarray(column.is_null()))):
             if _ends_in_sums(table[start : row + 1], 1 if found else _FEWEST_ROWS) or (
                 found and start == row and _ends_in_sums(table.take([*found, row]), 1)
             ):
