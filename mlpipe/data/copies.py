@@ -60,6 +60,9 @@ class Copies:
 
 def find_copies(client: Client, contract: Contract, parts: list[Part], rows: int, folder: Storage) -> Storage:
     """Returns the file that `read_copies` takes."""
+    if contract.task == "association" and contract.features[str(contract.association.item)].type == "category":
+        # A row is one item of a basket, so rows that are alike are no copies.
+        return submit(client, "join copies", _join, [Copies(_NO_HASHES, _NO_HASHES, None)], folder).result()
     combinations = submit(client, "count values", _combinations, contract, parts, rows)
     slices = slices_by_hash(client, partial(_read_contents, contract, parts), len(parts), rows)
     found = [submit(client, "find copies", _links, contract, pieces, combinations, len(slices)) for pieces in slices]

@@ -12,7 +12,7 @@ from distributed import Client
 from mlpipe import stored
 from mlpipe.contract.model import Contract
 from mlpipe.data.copies import find_copies, read_copies
-from mlpipe.data.groups import group_label, in_order, refuse_id_like
+from mlpipe.data.groups import group_label, in_order, refuse_id_like, refuse_uncut_numbers
 from mlpipe.data.ingest import groups_of
 from mlpipe.data.keys import UNIT, distinct, is_among
 from mlpipe.data.repeats import beyond_chance
@@ -115,6 +115,8 @@ def split_rows(
     for rule in contract.fairness.groups:
         labels = in_order(rule.column, group_counts[rule.column].dropna())
         refuse_id_like(rule.column, len(labels), rows.count)
+        if contract.target:
+            refuse_uncut_numbers(rule, labels)
         if (reference := group_label(rule.reference)) not in (None, *labels):
             raise InputError(
                 f"no row is in the reference group {rule.column} = {reference}. {nearest(str(reference), labels)}"
@@ -205,7 +207,7 @@ def _bar_overlap(rows: Rows, twins: int | None, folder: Storage, will_learn: boo
 
 def _count_groups(rows: Rows, contract: Contract) -> pd.DataFrame:
     label = [contract.label] if contract.label else []
-    table = rows.load([*contract.group_columns, *label])
+    table = rows.load_unordered([*contract.group_columns, *label])
     frame = groups_of(table, contract).assign(**{SIDE: table[SIDE].to_numpy(), COUNT: 1})
     if label:
         frame[LABEL] = table[contract.label].to_pandas()

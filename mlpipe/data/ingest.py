@@ -103,7 +103,8 @@ def _chunks(contract: Contract, job: Job, results: Storage) -> Iterator[_Chunk]:
     for batch in map(_without_empty_rows, read_every_row(job.piece, reading, columns)):
         raw = _with_strays_blank(batch)
         with naming(file):
-            cache = results / digest(job.piece.index, first_row, len(raw), reading.model_dump(exclude_defaults=True))
+            piece = job.piece.index if file.version is None else (file.version, job.piece.index)
+            cache = results / digest(piece, first_row, len(raw), reading.model_dump(exclude_defaults=True))
             conformed = cast_and_derive(raw, columns, derivations, reading, cache)
             _check_groups(contract, conformed.table)
         spellings = {}
@@ -115,7 +116,7 @@ def _chunks(contract: Contract, job: Job, results: Storage) -> Iterator[_Chunk]:
                 )
         segment = Segment(job.key, job.piece.index, job.pieces, first_row, len(raw), conformed.absent, extra, spellings)
         first_row += len(raw)
-        segment.bounded = conformed.bounded
+        segment.bounded, segment.version = conformed.bounded, file.version
         yield _Chunk(segment, with_cast_columns(batch.table, conformed.table, shown), conformed, batch.strays)
     if not _is_unchanged(job):
         raise FileError(CHANGED)

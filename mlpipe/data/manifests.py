@@ -44,9 +44,7 @@ def ingest_missing(
     """
     erase_removed_rows(folder.parent.parent, sources, folder.name)
     forget_other_results(results_folder(folder), contract, {source.key for source in sources})
-    pieces: Pieces = defaultdict(dict)
-    for manifest in read_manifests(folder).values():
-        _note(pieces, manifest)
+    pieces = _stored_pieces(folder, sources)
     needed = [source for source in sources if not _is_whole(pieces[source.key]) and not source.is_changing]
     errors: dict[str, str] = {}
     jobs: list[Job] = []
@@ -65,6 +63,16 @@ def ingest_missing(
     whole = [source.key for source in sources if _is_whole(pieces[source.key]) and source.key not in errors]
     errors = {key: reason for key, reason in errors.items() if reason != CHANGED}
     return {key: [segment for _, piece in sorted(pieces[key].items()) for segment in piece] for key in whole}, errors
+
+
+def _stored_pieces(folder: Storage, sources: list[SnapshotFile]) -> Pieces:
+    """Pieces of two versions of a Delta table do not fit together, even where the rows are the same."""
+    by_version: dict[int | None, Pieces] = defaultdict(lambda: defaultdict(dict))
+    for manifest in read_manifests(folder).values():
+        for version in {segment.version for segment in manifest}:
+            _note(by_version[version], [segment for segment in manifest if segment.version == version])
+    whole = {key: some for pieces in by_version.values() for key, some in pieces.items() if _is_whole(some)}
+    return {source.key: whole.get(source.key) or by_version[source.file.version][source.key] for source in sources}
 
 
 def _note(pieces: Pieces, manifest: list[Segment]) -> None:

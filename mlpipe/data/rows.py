@@ -81,17 +81,18 @@ class Rows:
 
     def load(self, columns: Sequence[str]) -> pa.Table:
         """In the order of their hashes: random, and the same however the rows are cut into files."""
+        table = self.load_unordered(columns)
+        keys = table[KEY].to_numpy()
+        if (keys[1:] > keys[:-1]).all():
+            return table.combine_chunks()
+        return table.combine_chunks().take(_order(keys, table[FINGERPRINT].to_numpy()))
+
+    def load_unordered(self, columns: Sequence[str]) -> pa.Table:
         needed = [*columns, FINGERPRINT, *([self.split.time] if self.split.time else [])]
         table = pa.concat_tables(self._of_part(place, needed) for place in range(len(self.parts))).unify_dictionaries()
         if self.apart_from:
             table = table.filter(~is_among(table[UNIT].to_numpy(), distinct(self.apart_from.load([])[UNIT])))
-        keys = table[KEY].to_numpy()
-        if (keys[1:] > keys[:-1]).all():
-            return table.combine_chunks()
-        order = np.argsort(keys, kind="stable")
-        if (keys[order[1:]] == keys[order[:-1]]).any():
-            order = np.lexsort((table[FINGERPRINT].to_numpy(), keys))
-        return table.combine_chunks().take(order)
+        return table
 
     def _of_part(self, place: int, columns: list[str]) -> pa.Table:
         part = self.parts[place]
@@ -107,3 +108,13 @@ class Rows:
             times = as_floats(table[self.split.time])
             wanted &= (self.times[0] <= times) & (times < self.times[1])
         return table.append_column(SIDE, pa.array(sides, pa.int8())).filter(wanted)
+
+
+def _order(keys: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
+    """By key, then by the first bits of the fingerprint. Two sorts of one array are far quicker than a lexsort."""
+    order = np.argsort(keys, kind="stable")
+    is_next = np.diff(keys[order], prepend=keys[order[:1]]) != 0
+    if is_next[1:].all():
+        return order
+    bits = len(keys).bit_length()
+    return order[np.argsort(np.cumsum(is_next, dtype=np.uint64) << (64 - bits) | fingerprints[order] >> bits)]

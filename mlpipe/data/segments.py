@@ -37,3 +37,5 @@ class Segment:
     """By column and value: rows read, and rows set aside."""
     bounded: list[str] = field(default_factory=list)
     """Columns with a cell such as "> 89"."""
+    version: int | None = None
+    """Of a Delta table. Compaction keeps its key, but moves rows between its pieces."""

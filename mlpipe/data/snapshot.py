@@ -96,8 +96,9 @@ def by_content(
     is_large = sum(file.size for file in stale if file.version is None) > _MOST_BYTES_TO_READ_HERE
     read = on_workers if on_workers and is_large else fingerprint_all
     found = dict(zip(stale, read(stale, quiet_seconds), strict=True))
+    found |= {file: (known[places[file]][1], None) for file in stale if _has_same_rows(file, known.get(places[file]))}
     current = {place: known[place] for place in places.values() if place in known}
-    current |= {places[file]: [file.signature, *hashes] for file, hashes in found.items() if hashes}
+    current |= {places[file]: [_as_seen(file), *hashes] for file, hashes in found.items() if hashes}
     if current != known:
         with suppress(OSError):  # It only saves time, so a project that is read-only does without.
             cache.write_json(current)
@@ -136,6 +137,15 @@ def _fingerprints(cache: Storage) -> dict[str, list[Any]]:
 def _is_stale(file: DataFile, known: list[Any] | None) -> bool:
     """Mending an object's permissions leaves its signature as it was, so a file that was denied is tried again."""
     return known is None or len(known) < 3 or known[0] != file.signature or known[1] == _key(file, file.signature)
+
+
+def _as_seen(file: DataFile) -> str | list[Any]:
+    return file.signature if file.version is None else [file.signature, file.version]
+
+
+def _has_same_rows(file: DataFile, known: list[Any] | None) -> bool:
+    """A Delta table keeps its key when the commit that last changed its rows is cleaned out of its log."""
+    return known is not None and isinstance(known[0], list) and file.has_rows_of(*known[0])
 
 
 def _key(file: DataFile, content: str) -> str:

@@ -24,6 +24,7 @@ from mlpipe.estimators.base import (
     average,
     parameters_of,
 )
+from mlpipe.estimators.sparse_logistic import near_minimum
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.numbers import NumberScale
 from mlpipe.stored import stored
@@ -162,6 +163,9 @@ class LinearRegression(MergingEstimator, SummingEstimator):
         params = defaults | _needed_by(self.params) | self.params
         model, directions = self._model(params), np.array(self._directions(x.linear_terms()))
         is_usual = params.get("solver") == "newton-cholesky" and not self.params
+        if x.words and self.params.keys() <= {"C"} and len(np.unique(rows.y)) == self.n_classes:
+            model.coef_, model.intercept_ = near_minimum(matrix, rows.y, rows.weight, model.C, model.tol)
+            model.warm_start = True
         with warnings.catch_warnings():
             if is_usual and _start_near_the_answer(model, matrix, rows):
                 warnings.simplefilter("ignore")  # It is stopped early on purpose.

@@ -132,10 +132,10 @@ def forget_old_records(storage: Storage, but: list[Record]) -> None:
 
 
 def _write_seen(rows: Rows, file: Storage) -> None:
-    file.write(stored.dumps([np.sort(rows.load([])[FINGERPRINT].to_numpy()), b""]))
+    file.write(stored.dumps([np.sort(rows.load_unordered([])[FINGERPRINT].to_numpy()), b""]))
 
 
 def _write_learned(rows: Rows, model: Model | None, file: Storage) -> None:
-    table = rows.load([CONTENT])
+    table = rows.load_unordered([CONTENT])
     hashes = distinct(np.concatenate([table[name].to_numpy() for name in (KEY, CONTENT)]))
     file.write(stored.dumps([hashes, dump_model(model) if model else b""]))

@@ -9,6 +9,8 @@ from deltalake import DeltaTable, write_deltalake
 from projects import CONTRACT, Folder, patients
 
 import mlpipe
+from mlpipe.data.snapshot import take_snapshot
+from mlpipe.errors import InputError
 from mlpipe.io import stray_rows
 
 
@@ -54,6 +56,30 @@ def test_a_delta_table_is_checked_on_its_live_rows(folder):
     write_deltalake(folder.data, patients(400).assign(n=range(400)), partition_by=["sex"])
     DeltaTable(folder.data).delete("n < 100")
     assert mlpipe.check(folder.path)["rows"] == {"read": 300, "accepted": 300, "quarantined": 0}
+
+
+def test_compaction_and_a_cleaned_log_are_no_new_data(folder):
+    for seed in range(2):
+        write_deltalake(folder.data, patients(200, seed), mode="append")
+    first = take_snapshot(folder.project).digest
+    for upkeep in (lambda table: table.optimize.compact(), lambda table: table.alter.set_table_description("visits")):
+        upkeep(DeltaTable(folder.data))
+        DeltaTable(folder.data).create_checkpoint()
+        for commit in sorted(folder.data.glob("_delta_log/*.json"))[:-1]:
+            commit.unlink()
+        assert take_snapshot(folder.project).digest == first
+        assert mlpipe.check(folder.path)["rows"]["accepted"] == 400
+    DeltaTable(folder.data).update({"noise": "0"})
+    assert take_snapshot(folder.project).digest != first
+
+
+def test_a_group_of_many_numbers_is_not_audited_value_by_value_unasked(folder):
+    folder.add("a", patients(400).assign(age=20 + np.arange(400) % 70))
+    folder.contract(fairness={"groups": ["age"]})
+    with pytest.raises(InputError, match="70 different numbers and has no cuts"):
+        mlpipe.check(folder.path)
+    folder.contract(fairness={"groups": [{"column": "age", "cuts": []}]})
+    assert len(mlpipe.check(folder.path)["groups"]) == 70
 
 
 @pytest.fixture(scope="module")
