@@ -11,18 +11,22 @@ import great_expectations as gx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from great_expectations.data_context import project_manager
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.exceptions import DataContextRequiredError
 from great_expectations.expectations.registry import get_expectation_impl
 
+from mlpipe.data.expectation_kinds import BETWEEN, NOT_NULL
 from mlpipe.data.rules import Rule, View
 from mlpipe.errors import InputError
+from mlpipe.io.arrays import one_array
 from mlpipe.io.categories import category_text, loose_text
 from mlpipe.io.labels import label_key
 
 # It keeps a few copies of each rule's column until a whole suite is done.
 _RULES_AT_ONCE = 50
+_MANY_ROWS, _MOST_DECIDING_VALUES = 50_000, 1000
 _POSITIONS_ONLY = {
     "result_format": "COMPLETE",
     "partial_unexpected_count": 0,
@@ -48,10 +52,32 @@ def suite_document(name: str, rules: Sequence[Rule]) -> dict[str, Any]:
 
 
 def failing_rows(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray]:
-    """For each rule, the positions of the rows that break it.
+    """For each rule, the positions of the rows that break it. One that holds on its deciding rows holds on all."""
+    deciding = {rule.name: _deciding_rows(table, rule) for rule in rules} if len(table) >= _MANY_ROWS else {}
+    tried = [rule for rule in rules if deciding.get(rule.name) is not None]
+    if not tried:
+        return _failing_rows(table, rules)
+    found = _failing_rows(table.take(np.concatenate([np.asarray(deciding[rule.name]) for rule in tried])), tried)
+    found |= _failing_rows(table, [rule for rule in rules if rule.name not in found or len(found[rule.name])])
+    return {rule.name: found[rule.name] for rule in rules}
 
-    An expectation costs 5 ms however few its rows, so columns under the same rule are validated as one long column.
-    """
+
+def _deciding_rows(table: pa.Table, rule: Rule) -> np.ndarray | None:
+    """A few rows of which one breaks the rule if any row does, such as the least and the greatest for a range."""
+    if not rule.kind.is_by_row or "column" not in rule.kwargs:
+        return None
+    column = one_array(table[rule.columns[0]])
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) <= _MOST_DECIDING_VALUES:
+        return np.flatnonzero(~pd.Index(column.indices.fill_null(-1).to_numpy()).duplicated())
+    if rule.type == NOT_NULL:
+        return np.array([max(0, pc.index(column.is_null(nan_is_null=True), True).as_py())])
+    if rule.type == BETWEEN and rule.view != "text" and column.type in (pa.float64(), pa.int64()):
+        return np.array([max(0, pc.index(column, end).as_py()) for end in pc.min_max(column).values()])
+    return None
+
+
+def _failing_rows(table: pa.Table, rules: Sequence[Rule]) -> dict[str, np.ndarray]:
+    """An expectation costs 5 ms however few its rows, so columns under one rule are validated as one long column."""
     alike = defaultdict(list)
     for rule in rules:
         can_join = rule.kind.is_by_row and "column" in rule.kwargs and table[rule.columns[0]].type == pa.float64()

@@ -18,6 +18,7 @@ from projects import CONTRACT, Folder, patients
 
 import mlpipe
 from mlpipe.contract.columns import Column, Reading
+from mlpipe.data import expectations
 from mlpipe.data.dataset_rules import outlying_rows
 from mlpipe.data.expectation_kinds import KINDS, REFUSED
 from mlpipe.data.expectations import failing_rows
@@ -288,3 +289,26 @@ def test_a_model_without_expectations_does_not_import_great_expectations(folder)
     command = [sys.executable, "-c", script, folder.path, folder.data, folder.root / "out.csv"]
     assert "great_expectations" not in subprocess.check_output(command, text=True)
     assert mlpipe.predict(folder.path, patients(3)).problems.isna().all()
+
+
+@pytest.mark.parametrize("spoiled", [None, 0, 777, 1999])
+def test_deciding_rows_find_what_all_rows_do(monkeypatch, spoiled):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"low": random.random(2000), "high": random.integers(9, size=2000), "gap": 1.0, "kind": "a"})
+    frame = frame.assign(empty=np.nan, absent=pd.Categorical(["a"] * 2000))
+    if spoiled is not None:
+        frame.loc[spoiled] = [-1e-9, 10, np.nan, "c", 5, None]
+    columns = {
+        "low": Column(type="number", minimum=0),
+        "high": Column(type="integer", maximum=9),
+        "gap": Column(type="number", required=True),
+        "kind": Column(type="category", values=["a", "b"]),
+        "empty": Column(type="number", maximum=1),
+        "absent": Column(type="category", required=True),
+    }
+    table = conform(pa.Table.from_pandas(frame), columns, Reading()).table
+    rules = [rule for name, column in columns.items() for rule in column_rules(name, column)]
+    expected = {name: rows.tolist() for name, rows in failing_rows(table, rules).items()}
+    assert list(expected.values()) == [[] if spoiled is None else [spoiled]] * 6
+    monkeypatch.setattr(expectations, "_MANY_ROWS", 0)
+    assert {name: rows.tolist() for name, rows in failing_rows(table, rules).items()} == expected
