@@ -31,6 +31,7 @@ from mlpipe.limits import MAX_VECTOR_SIZE
 
 _TRIAL_ROWS = 500
 _MOST_WORDS = 12
+_SERIAL_DAYS = range(32874, 51136)  # 1990 to 2039, as spreadsheets count them
 _PACKED_DAY = r"^((1[89]|20)\d\d|9999)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 # What SAS, Oracle, Stata and spreadsheets write, and only a `format` can read.
 _FORMATS = (
@@ -126,6 +127,9 @@ def _refine_number(column: Drafted, stored_whole: bool) -> None:
         column.remarks.append("so many digits make it a code, not an amount")
     elif stored_whole:  # floats that are whole today may not be tomorrow
         column.settings["type"] = "integer"
+    are_days = int(values.min()) in _SERIAL_DAYS and int(values.max()) in _SERIAL_DAYS
+    if are_days and column.type != "category" and column.distinct > _MOST_WORDS:
+        column.remarks.append("read as numbers; if they are a spreadsheet's days, format them as dates and save again")
 
 
 def _list_type(column: Drafted, cells: pa.Array) -> bool:

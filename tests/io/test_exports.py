@@ -383,3 +383,10 @@ def test_a_full_stop_makes_no_group_and_dashes_for_units_no_row(data, load):
     for column in (before, draft(data, groups=["x"]).columns["x"]):
         assert load(data, x=column)["x"] == ["male", *frame.x[1:]]
     assert groups_of(audit(data)) == {"female": 200, "male": 200}
+
+
+def test_a_spreadsheet_s_day_numbers_are_remarked_on(data):
+    FRAME.assign(seen=(DAYS - pd.Timestamp("1899-12-30")).days).to_csv(data / "a.csv", index=False)
+    draft(data)
+    (line,) = (line for line in (data.parent / "a.yaml").read_text().splitlines() if "spreadsheet's days" in line)
+    assert line.startswith("  seen: {type: integer")
