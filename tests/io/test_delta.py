@@ -11,10 +11,15 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
 
+from mlpipe import stored
 from mlpipe.contract.columns import Reading
+from mlpipe.data.manifests import _stored_pieces
+from mlpipe.data.segments import Segment
+from mlpipe.data.snapshot import SnapshotFile
 from mlpipe.errors import InputError
 from mlpipe.io import read
-from mlpipe.io.files import list_files
+from mlpipe.io.files import DataFile, list_files
+from mlpipe.io.storage import Storage
 
 Z85 = str.maketrans(
     digits + ascii_uppercase + ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~",
@@ -131,3 +136,19 @@ def test_a_table_is_known_again_after_its_log_is_cleaned_up(path):
     DeltaTable(path).alter.set_table_description("visits")
     clean_log(path)
     assert not list_files(str(path))[0].has_rows_of(seen.signature, seen.version)
+
+
+def test_pieces_stored_before_a_compaction_are_not_mixed_with_later_ones(tmp_path):
+    def store(version, piece):
+        segment = Segment("key", piece, 2, 0, 1, [], [], {}, version=version)
+        (tmp_path / f"{version}-{piece}.manifest").write_bytes(stored.dumps([segment]))
+
+    def versions():
+        source = SnapshotFile(DataFile("t", "t", 1, 0, "", version=5), "key", False)
+        pieces = _stored_pieces(Storage(str(tmp_path)), [source])["key"]
+        return {piece: segment.version for piece, (segment,) in pieces.items()}
+
+    store(4, 0), store(5, 1)
+    assert versions() == {1: 5}
+    store(4, 1)
+    assert versions() == {0: 4, 1: 4}
