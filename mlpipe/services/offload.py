@@ -16,7 +16,7 @@ from mlpipe.errors import MlpipeError
 from mlpipe.futures import submit
 from mlpipe.progress import say, warn
 from mlpipe.services.dask_client import connect
-from mlpipe.services.run_cluster import _check_versions
+from mlpipe.services.run_cluster import check_versions
 
 Item = TypeVar("Item")
 
@@ -54,7 +54,7 @@ class _Cluster:
         self.name, self.room = name, 0
         with self._giving_up():
             self.client = stack.enter_context(connect(address))
-            _check_versions(self.client)
+            check_versions(self.client)
             self.work = self._submit(f"prepare to {name}", _same, work)
             self.room = _TASKS_A_THREAD * sum(self.client.nthreads().values())
             say("Using the Dask cluster" if self.room else "Going on without the Dask cluster, which has no worker")

@@ -49,7 +49,7 @@ def _checked_client(project: Project, scheduler: str | None) -> Iterator[Client]
     ):
         try:
             _wait_for_a_worker(client)
-            _check_versions(client)
+            check_versions(client)
             _check_memory(client, project)
             yield client
         except KilledWorker:
@@ -72,7 +72,7 @@ def _wait_for_a_worker(client: Client) -> None:
         raise ServiceError("the Dask scheduler has no worker. Start one with `dask worker`, then try again.") from None
 
 
-def _check_versions(client: Client) -> None:
+def check_versions(client: Client) -> None:
     """Tasks name our functions, so a worker with another release would compute something else."""
 
     def installed() -> str:  # Nested, so that it is sent whole and needs no mlpipe to arrive.
