@@ -20,8 +20,11 @@ from mlpipe.data.project import load_project
 PEERS = Path(__file__).with_name("peers.py")
 
 
-def command(*arguments, cache=None):
-    """Seconds, the largest process's peak memory in GB, and standard output."""
+def command(*arguments, cache=None, usage=None):
+    """Seconds, the largest process's peak memory in GB, and standard output.
+
+    `usage` is filled with each process's CPU seconds and bytes read, as last seen.
+    """
     environment = os.environ | ({"XDG_CACHE_HOME": str(cache)} if cache else {})
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         began, peak = time.perf_counter(), 0
@@ -30,7 +33,10 @@ def command(*arguments, cache=None):
         )
         while _still_runs(process):
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, *map(_high_water_mark, [process, *process.children(recursive=True)]))
+                for own in (process, *process.children(recursive=True)):
+                    peak = max(peak, _high_water_mark(own))
+                    if usage is not None:
+                        usage[own.pid] = sum(own.cpu_times()[:2]), own.io_counters().read_chars
         seconds = time.perf_counter() - began
         out.seek(0), err.seek(0)
         assert process.returncode in (0, 3), err.read()
@@ -63,8 +69,9 @@ class Job:
         """A cold run has no .mlpipe/ and nothing in the user's cache, as on a new machine."""
         for name in (".mlpipe", "cache") if cold else ():
             shutil.rmtree(self.folder / name, ignore_errors=True)
-        seconds, peak, out = command("run", self.contract, "--json", *options, cache=self.folder / "cache")
-        return json.loads(out) | {"seconds": seconds, "peak_gb": peak}
+        usage = {}
+        seconds, peak, out = command("run", self.contract, "--json", *options, cache=self.folder / "cache", usage=usage)
+        return json.loads(out) | {"seconds": seconds, "peak_gb": peak, "usage": list(usage.values())}
 
     def auc(self, test_file, model):
         contract = load_project(self.contract).contract

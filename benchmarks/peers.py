@@ -1,6 +1,6 @@
 """One peer, from its imports to its test scores. Run it with a Python that has that peer installed.
 
-python benchmarks/peers.py handbuilt|flaml|autogluon TRAIN TEST TARGET POSITIVE [SECONDS] [GROUP]
+python benchmarks/peers.py handbuilt|lightgbm|flaml|autogluon TRAIN TEST TARGET POSITIVE [SECONDS] [GROUP]
 
 Prints one line of JSON with the test AUC, and the seconds that it all took.
 """
@@ -21,6 +21,16 @@ QUIET = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+
+
+def lightgbm(rows, labels, unseen, seconds, group):
+    """One untuned fit on all rows, with native categories."""
+    import lightgbm
+
+    kinds = {name: rows[name].astype("category").dtype for name in rows.select_dtypes(exclude="number")}
+    params = {"objective": "binary", "num_leaves": 512, "verbose": -1}
+    trees = lightgbm.train(params, lightgbm.Dataset(rows.astype(kinds), labels), 100)
+    return {"best": trees.predict(unseen.astype(kinds))}
 
 
 def flaml(rows, labels, unseen, seconds, group):
@@ -141,7 +151,7 @@ def main(peer, train_file, test_file, target, positive, seconds=60, group="sex")
     labels, truth = ((frame.pop(target).astype(str) == positive) * 1 for frame in (rows, unseen))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         os.chdir(scratch)
-        scores = {"handbuilt": handbuilt, "flaml": flaml, "autogluon": autogluon}[peer](
+        scores = {"handbuilt": handbuilt, "lightgbm": lightgbm, "flaml": flaml, "autogluon": autogluon}[peer](
             rows, labels, unseen, int(seconds), group
         )
         result = {"wall_s": time.time() - began, "auc": roc_auc_score(truth, scores["best"])}

@@ -1,6 +1,8 @@
-"""Data past memory on two workers of 2 GB: time, peak memory, an update, an idle run, and one worker against two.
+"""Data past memory on workers of 2 GB: time, memory, CPU and bytes read for each row, an update, and a second worker.
 
-python benchmarks/scale.py [--rows 20000000]
+python benchmarks/scale.py [--rows 2000000 10000000 40000000]
+
+The update and the run on one worker are of the middle size.
 """
 
 import argparse
@@ -11,52 +13,41 @@ from harness import Job
 from tables import synthetic
 
 SMALL_WORKERS = ("--memory-limit", "2GB", "--workers")
-FILES = 20
+ROWS_A_FILE = 500_000
 
 
 def show(title, result):
-    print(f"{title:34} {result['seconds']:7.1f} s  largest process {result['peak_gb']:.2f} GB  {result['outcome']}")
-    return result
+    cpu, read = (sum(each) / result["rows"]["accepted"] for each in zip(*result["usage"], strict=True))
+    [winner] = (line for line in result["candidates"] if line["chosen"])
+    print(
+        f"{title:32} {result['seconds']:6.1f} s  largest process {result['peak_gb']:.2f} GB  a row: {cpu * 1e6:.1f} CPU"
+        f" microseconds, {read:.0f} bytes  {winner['algorithm']} {winner['metrics']['roc_auc']:.4f}"
+    )
+    print("   ", ", ".join(f"{line['algorithm']} {line['rows_used']:,}" for line in result["candidates"]), flush=True)
 
 
-def write(folder, rows, files):
+def write(folder, seeds):
     folder.mkdir(parents=True, exist_ok=True)
-    for seed in files:
-        synthetic(rows // FILES, seed).to_parquet(folder / f"{seed}.parquet", row_group_size=250_000)
-
-
-def prepare(folder, rows):
-    write(folder / "data", rows, range(FILES))
-    return Job(folder, folder / "data", target="y", positive="yes", groups=["sex"])
+    for seed in seeds:
+        synthetic(ROWS_A_FILE, seed).to_parquet(folder / f"{seed}.parquet", row_group_size=250_000)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=20_000_000)
-    rows = parser.parse_args().rows
-    with tempfile.TemporaryDirectory() as scratch:
-        job = prepare(Path(scratch, "tenth"), rows // 10)
-        tenth_alone = show(f"{rows // 10:,} rows, one worker", job.run(*SMALL_WORKERS, 1))
-        tenth = show(f"{rows // 10:,} rows, two workers", job.run(*SMALL_WORKERS, 2))
-        job = prepare(Path(scratch, "whole"), rows)
-        alone = show(f"{rows:,} rows, one worker", job.run(*SMALL_WORKERS, 1))
-        first = show(f"{rows:,} rows, two workers", job.run(*SMALL_WORKERS, 2))
-        show("Nothing new", job.run(cold=False))
-        write(job.folder / "data", rows, [FILES])
-        update = show("5% more rows", job.run(*SMALL_WORKERS, 2, cold=False))
-    for count, one, two in ((rows // 10, tenth_alone, tenth), (rows, alone, first)):
-        print(f"At {count:,} rows, two workers are {one['seconds'] / two['seconds']:.2f} times as fast as one")
-    print(f"Ten times the rows take {first['seconds'] / tenth['seconds']:.1f} times as long")
-    print(f"The update is {first['seconds'] / update['seconds']:.1f} times as fast as the first run")
-    updated = {line["algorithm"]: line for line in update["candidates"]}
-    for line in first["candidates"]:
-        later = updated.get(line["algorithm"], {"metrics": {"roc_auc": float("nan")}, "updated": False})
-        print(
-            f"  {line['algorithm']:20} {line['rows_used']:11,} rows {line['fit_seconds']:6.1f} s  AUC"
-            f" {line['metrics']['roc_auc']:.4f}, then {later['metrics']['roc_auc']:.4f}"
-            + " (updated)"
-            * later["updated"]
-        )
+    parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 10_000_000, 40_000_000])
+    sizes = parser.parse_args().rows
+    for rows in sizes:
+        with tempfile.TemporaryDirectory() as scratch:
+            data, files = Path(scratch, "data"), rows // ROWS_A_FILE
+            write(data, range(files))
+            job = Job(scratch, data, target="y", positive="yes", groups=["sex"])
+            is_middle = rows == sizes[len(sizes) // 2]
+            if is_middle:
+                show(f"{rows:,} rows, one worker", job.run(*SMALL_WORKERS, 1))
+            show(f"{rows:,} rows, two workers", job.run(*SMALL_WORKERS, 2))
+            if is_middle:
+                write(data, range(files, files + max(1, files // 20)))
+                show("The same, after 5% more rows", job.run(*SMALL_WORKERS, 2, cold=False))
 
 
 if __name__ == "__main__":
