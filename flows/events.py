@@ -24,7 +24,7 @@ _WARNINGS = {
     "champion.failing": "The champion, version {version}, is failing: {reason}",
     "data.drift": "{reason}",
     "monitor.alarm": "{file} raises an alarm. {reason}",
-    "monitor.failure": "The champion, version {version}, fails on the labels that have come. {reason}",
+    "monitor.failure": "The champion, version {version}, fails on the labels that have arrived. {reason}",
 }
 
 

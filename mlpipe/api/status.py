@@ -102,20 +102,20 @@ def _is_champion_lost(found: dict[str, Any], state: State) -> bool:
 def _to_do(found: dict[str, Any], state: State, damage: str | None, contract: str) -> Iterator[str]:
     """The most urgent last, where the terminal shows it."""
     if rejected := found["rejected_files"]:
-        yield f"Mend or remove the rejected files: {listed(file['name'] for file in rejected)}."
+        yield f"Fix or remove the rejected files: {listed(file['name'] for file in rejected)}."
     if found["problem"]:
         yield found["problem"]
     elif not found["runs"]:
         yield f"Start with `mlpipe run {contract}`."
     elif not found["up_to_date"]:
-        yield f"The data or the contract has changed since the last run. Do `mlpipe run {contract}`."
+        yield f"The data or the contract has changed since the last run. Run `mlpipe run {contract}`."
     elif state.blocked:
         yield f"The last run was blocked: {state.blocked}"
     if version := found["waiting_version"]:
-        yield f"Version {version} waits for approval. Do `mlpipe promote {contract} {version}`."
+        yield f"Version {version} waits for approval. Run `mlpipe promote {contract} {version}`."
     yield from _live_to_do(found)
     if fault := found["champion_tags"].get("failing"):
-        yield f"The champion is failing: {fault}. Mend the data or add better data, and run again; or stop using it."
+        yield f"The champion is failing: {fault}. Fix or add data and run again, or stop using it."
     if damage:
         yield damage
     if _is_champion_lost(found, state):
@@ -129,4 +129,4 @@ def _live_to_do(found: dict[str, Any]) -> Iterator[str]:
         if alarms := (latest := watched["batches"][0])["alarms"]:
             yield f"The latest batch, {latest['source']}, raised an alarm. {alarms[0]['text']} See {watched['page']}."
         if failures := watched["measured_failures"]:
-            yield f"The champion fails on the labels that have come. {failures[0]} Retrain it, or stop using it."
+            yield f"The champion fails on the labels that have arrived. {failures[0]} Retrain it, or stop using it."

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mlpipe.auditing.checks import FAIL
 from mlpipe.errors import listed
 
 Entry = Mapping[str, Any]
@@ -60,6 +59,8 @@ def _shown(audit: Any) -> str:
 
 
 def _only_reported(audit: Any) -> str:
+    from mlpipe.auditing.checks import FAIL  # It brings pandas and SciPy, which an idle run does not need.
+
     failing = [each for each in audit.judged if not each.gated and (each.verdicts == FAIL).any()]
     columns = listed((" and ".join(each.family.columns) for each in failing), mark=";")
     return f" Some groups that are only reported do fail, by: {columns}." if failing else ""

@@ -159,13 +159,13 @@ def _advice(task: Task, selection: Selection, decision: Decision) -> list[str]:
     advice += ["Add rows, or better features, for the groups that fall short."]
     if hidden := [name for name in contract.group_columns if name not in contract.features]:
         advice.append(
-            f"Where it is lawful, let models learn from {listed(hidden)}: list it under columns with feature: true."
+            f"Where it is lawful, let models learn from {listed(hidden)}: set `feature: true` under columns."
         )
     waive = "Accept the gap knowingly: name the group under fairness.waivers, or widen its column's max_gap."
     if not task.predicted:
         return [*advice, waive]
     if contract.positive is not None and policy.repair != "group_thresholds":
-        advice.append("Where it is lawful, allow a threshold for each group: fairness.repair: group_thresholds.")
+        advice.append("Where it is lawful, allow a threshold for each group: set fairness.repair to group_thresholds.")
     if selection.refusal and selection.refusal.cheapest_way is not None:
         advice.append(f"Accept a costlier repair: raise fairness.max_repair_cost from {policy.max_repair_cost:g}.")
     return [*advice, waive]

@@ -1,5 +1,8 @@
 """What the terminal says is true of the contract, and can be read in one way only."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 from projects import CONTRACT, Folder, useless_for_women
@@ -39,3 +42,8 @@ def test_a_monitored_group_fits_one_line_of_80_columns():
     console.print(monitoring_table([group], list(rates)))
     last = console.export_text().splitlines()[-1]
     assert last.split() == ["Marital", "=", "separated", "20,000", "0", *["84%", "79-88"] * 3, "estimated"]
+
+
+def test_printing_a_result_imports_nothing_that_would_slow_an_idle_run():
+    code = "import sys, mlpipe.cli.results; print({'numpy', 'pandas', 'scipy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
