@@ -163,7 +163,8 @@ class LinearRegression(MergingEstimator, SummingEstimator):
         params = defaults | _needed_by(self.params) | self.params
         model, directions = self._model(params), np.array(self._directions(x.linear_terms()))
         is_usual = params.get("solver") == "newton-cholesky" and not self.params
-        if x.words and self.params.keys() <= {"C"} and len(np.unique(rows.y)) == self.n_classes:
+        sets_only_c = all(defaults.get(name) == value for name, value in params.items() if name != "C")
+        if x.words and sets_only_c and len(np.unique(rows.y)) == self.n_classes:
             model.coef_, model.intercept_ = near_minimum(matrix, rows.y, rows.weight, model.C, model.tol)
             model.warm_start = True
         with warnings.catch_warnings():

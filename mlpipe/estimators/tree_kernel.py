@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from mlpipe.features.numbers import rounded_down
+
 _ROWS_TOGETHER, _ROWS_A_THREAD = 256, 8192
 _NODES_A_ROW = 2
 """A tree is small if it has no more nodes than this for each of the rows that go through it together."""
@@ -39,9 +41,7 @@ class Trees:
     """The trees take turns among this many sets of outputs, as LightGBM's do among the classes."""
 
     def compiled(self) -> "Scorer":
-        narrow = np.clip(self.thresholds, -_LARGEST, _LARGEST).astype(np.float32)
-        # For a float32 value, the largest float32 that is not above the threshold decides exactly as that does.
-        narrow = np.where(narrow > self.thresholds, np.nextafter(narrow, np.float32(-np.inf)), narrow)
+        narrow = rounded_down(np.clip(self.thresholds, -_LARGEST, _LARGEST), np.float32)
         # Each column is there twice: with its gaps at plus infinity, and at minus infinity.
         slots = (2 * self.columns + self.gaps_go_left).astype(np.uint32)
         nodes = (self.roots.astype(np.uint32), slots, narrow, self.children.astype(np.uint32))

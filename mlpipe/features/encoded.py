@@ -10,7 +10,7 @@ from scipy import sparse
 from mlpipe.features.bags import Bag
 from mlpipe.features.categories import FIRST_LEVEL, FOLDS, MISSING, Levels
 from mlpipe.features.cells import Cells, stack_cells
-from mlpipe.features.numbers import NumberScale
+from mlpipe.features.numbers import NumberScale, cut
 from mlpipe.features.parts import label_of
 
 
@@ -103,7 +103,7 @@ class Encoded:
         """A number's bin, or a category's code. A missing number has the code after its last bin."""
         if place >= len(self.scales):
             return self.codes[:, place - len(self.scales)]
-        return np.searchsorted(np.append(self.scales[place].edges, np.inf), self.numbers[:, place])
+        return cut(self.numbers[:, place], self.scales[place].edges).astype(np.intp)
 
     @property
     def code_counts(self) -> list[int]:

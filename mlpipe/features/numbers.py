@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mlpipe.stored import stored
 
@@ -35,6 +36,25 @@ def standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np
     shifted = values - center
     shifted /= scale
     return np.clip(shifted, -FURTHEST, FURTHEST, out=shifted)
+
+
+def cut(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How many edges lie below each value; one more than all of them for NaN. For few edges this beats a search.
+
+    >>> cut(np.array([0.0, 1.0, 9.0, np.nan]), np.array([1.0, 2.0])).tolist()
+    [0, 0, 2, 3]
+    """
+    values = np.ascontiguousarray(values)
+    bins = np.isnan(values).view(np.uint8) + np.uint8(len(edges))
+    for edge in rounded_down(edges, values.dtype):
+        bins -= (values <= edge).view(np.uint8)
+    return bins
+
+
+def rounded_down(thresholds: np.ndarray, kind: DTypeLike) -> np.ndarray:
+    """In a narrower type. A value of that type is above the result exactly when it is above the threshold."""
+    narrow = thresholds.astype(kind)
+    return np.where(narrow > thresholds, np.nextafter(narrow, narrow.dtype.type(-np.inf)), narrow)
 
 
 def fit_block(column: str, parts: list[str], matrix: np.ndarray) -> list[NumberScale]:

@@ -8,6 +8,7 @@ import numpy as np
 from mlpipe.features.categories import FIRST_LEVEL, MISSING
 from mlpipe.features.encoded import Encoded
 from mlpipe.features.encoder import Encoder
+from mlpipe.features.numbers import cut
 from mlpipe.features.parts import label_of
 from mlpipe.io.arrays import as_floats
 
@@ -41,19 +42,6 @@ class Input:
             assert x.cells
             return cut(as_floats(x.cells.columns[self.column]), self.edges)
         return cut(x.numbers[:, self.place], self.edges)
-
-
-def cut(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """How many edges lie below each value; one more than all of them for NaN. For few edges this beats a search.
-
-    >>> cut(np.array([0.0, 1.0, 9.0, np.nan]), np.array([1.0, 2.0])).tolist()
-    [0, 0, 2, 3]
-    """
-    values = np.ascontiguousarray(values)
-    bins = np.isnan(values).view(np.uint8) + np.uint8(len(edges))
-    for edge in edges.astype(values.dtype):
-        bins -= (values <= edge).view(np.uint8)
-    return bins
 
 
 def all_inputs(encoder: Encoder) -> list[Input]:

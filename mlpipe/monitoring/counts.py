@@ -11,7 +11,8 @@ from scipy.special import logit
 
 from mlpipe.data.groups import Where
 from mlpipe.features.encoded import Encoded
-from mlpipe.monitoring.bins import Input, cut
+from mlpipe.features.numbers import cut
+from mlpipe.monitoring.bins import Input
 from mlpipe.tasks.base import DecisionRule
 from mlpipe.tasks.decision_rules import ManyClasses, Quantity, TwoClasses
 from mlpipe.tasks.metrics import Outcome

@@ -8,8 +8,7 @@ from mlpipe.tasks.base import BLEND, Task
 
 
 def directions(task: Task) -> dict[str, int]:
-    features = task.contract.features.items()
-    return {name: 1 if column.monotone == "increasing" else -1 for name, column in features if column.monotone}
+    return {name: sign for name, sign in task.contract.directions.items() if name in task.contract.features}
 
 
 def left_out(task: Task) -> list[str]:
