@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from mlpipe.estimators.base import Batch
-from mlpipe.estimators.combinations import Additive, Combination, Response
+from mlpipe.estimators.combinations import Combination, EffectPlan, Response
 
 _MOST_COLUMNS, _MOST_SINGLES, _MOST_COMBINATIONS, _LONGEST = 16, 6, 12, 4
 _MOST_CELLS, _MOST_CELLS_IN_ALL, _CELLS_A_ROW = 1_000_000, 3_000_000, 4
@@ -22,7 +22,7 @@ Columns = tuple[int, ...]
 """Places in `Encoded.sources`."""
 
 
-def find_combinations(rows: Batch, classes: int, barred: Collection[str] = (), all_rows: int = 0) -> Additive:
+def find_combinations(rows: Batch, classes: int, barred: Collection[str] = (), all_rows: int = 0) -> EffectPlan:
     """Those that will explain most once they have learned from `all_rows`. None has a `barred` column in it.
 
     Of several classes, they are of the commonest.
@@ -31,21 +31,17 @@ def find_combinations(rows: Batch, classes: int, barred: Collection[str] = (), a
     levels = dict(enumerate(x.categories, len(x.scales)))
     large = {place for place, each in levels.items() if len(each.names) >= _FEWEST_LEVELS}
     if not large or len(x) < _FEWEST_ROWS or x.folds is None:
-        return Additive(Response(None), 0.0, [], [], [])
+        return EffectPlan(Response(None), 0.0, [], [], [])
     search = _Search(rows, classes, max(all_rows, len(x)))
     usable = [place for place, source in enumerate(x.sources) if place in levels or not source.part]
-    alone = {place: search.gain((place,)) for place in usable}
-    strongest = sorted(usable, key=lambda place: -alone[place][0])
-    allowed = [place for place in strongest if x.sources[place].column not in barred]
+    strongest = sorted(usable, key=lambda place: -search.gain((place,))[0])
     many_valued = {place for place, each in levels.items() if each.is_many_valued}
-    shown = [place for place in allowed if place in many_valued and alone[place][0] > _SMALLEST_GAIN][:_MOST_SINGLES]
-    hidden = [place for place in strongest[: 2 * _MOST_COLUMNS] if place not in shown]
-    priors = {place: alone[place][1] if place in many_valued else _WEAK_PRIOR for place in (*hidden, *shown)}
-    singles = search.fit_singles(priors)
-    places = sorted(allowed, key=lambda place: place not in large)[:_MOST_COLUMNS]
-    found = [(singles[place], priors[place]) for place in shown] + search.add_combinations(places, large)
-    terms, in_slopes = [term for term, _ in found], [prior * search.slope for _, prior in found]
-    return Additive(search.response, search.intercept, [singles[place] for place in hidden], terms, in_slopes)
+    background = search.fit_background([place for place in strongest if place not in many_valued][: 2 * _MOST_COLUMNS])
+    allowed = [place for place in strongest if x.sources[place].column not in barred]
+    found = search.add_singles([place for place in allowed if place in many_valued])
+    found += search.add_combinations(sorted(allowed, key=lambda place: place not in large)[:_MOST_COLUMNS], large)
+    terms, priors = [search.empty(columns) for columns, _ in found], [prior * search.slope for _, prior in found]
+    return EffectPlan(search.response, search.intercept, background, terms, priors)
 
 
 class _Search:
@@ -60,22 +56,35 @@ class _Search:
         self.slope = max(mean * (1 - mean), 1e-9) if classes else 1.0
         self.total = np.full(len(rows), self.intercept)
         self.codes, self.sizes = dict(enumerate(rows.x.binned())), rows.x.code_counts
-        self.few_codes = {place: codes[:_ROWS_TO_SEARCH] for place, codes in self.codes.items()}
+        # Not the first rows: a sample that favours rare classes has their surplus at its end.
+        self.few = np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_TO_SEARCH)).round().astype(np.intp)
+        self.few_codes = {place: codes[self.few] for place, codes in self.codes.items()}
         self._measure()
 
-    def fit_singles(self, priors: dict[int, float]) -> dict[int, Combination]:
-        """Together, so that no column is credited with what another explains."""
-        singles = {place: self._empty((place,)) for place in priors}
-        for place in [*priors] * _ROUNDS:
-            singles[place] = self._fit(singles[place], priors[place])
-        return singles
+    def fit_background(self, places: list[int]) -> list[Combination]:
+        return self._fit_together(dict.fromkeys(places, _WEAK_PRIOR))
 
-    def add_combinations(self, places: list[int], large: set[int]) -> list[tuple[Combination, float]]:
+    def add_singles(self, places: list[int]) -> list[tuple[Columns, float]]:
+        """Each with its prior. One that only repeats an earlier one, as a name does its code, is left out."""
+        priors: dict[int, float] = {}
+        before = self.total.copy()
+        for place in places:
+            gain, prior = self.gain((place,))
+            if gain > _SMALLEST_GAIN and len(priors) < _MOST_SINGLES:
+                priors[place] = prior
+                self._fit(self.empty((place,)), prior)
+        self.total = before
+        self._measure()
+        self._fit_together(priors)
+        return [((place,), prior) for place, prior in priors.items()]
+
+    def add_combinations(self, places: list[int], large: set[int]) -> list[tuple[Columns, float]]:
         """The best one at a time, each with its prior. One that is taken is then offered with each further column."""
         pairs: list[Columns] = [pair for pair in combinations(sorted(places), 2) if large.intersection(pair)]
         gains, tried = {pair: self.gain(pair)[0] for pair in pairs}, set(pairs)
-        found: list[tuple[Combination, float]] = []
-        while gains and len(found) < _MOST_COMBINATIONS and sum(term.size for term, _ in found) < _MOST_CELLS_IN_ALL:
+        found: list[tuple[Columns, float]] = []
+        cells = 0
+        while gains and len(found) < _MOST_COMBINATIONS and cells < _MOST_CELLS_IN_ALL:
             best = max(gains, key=gains.__getitem__)
             if gains.pop(best) <= _SMALLEST_GAIN:
                 break
@@ -83,7 +92,8 @@ class _Search:
             if now < max(gains.values(), default=0) / 2 or now <= _SMALLEST_GAIN:  # An earlier one explains much of it.
                 gains[best] = now
                 continue
-            found.append((self._fit(self._empty(best), prior), prior))
+            found.append((best, prior))
+            cells += self._fit(self.empty(best), prior).size
             longer = {tuple(sorted({*best, place})) for place in places if len(best) < _LONGEST} - tried
             gains, tried = gains | {each: self.gain(each)[0] for each in sorted(longer)}, tried | longer
         return found
@@ -93,8 +103,8 @@ class _Search:
 
         Both follow from how much more alike the rows of one cell are than chance makes them.
         """
-        cells = self._empty(columns).cells_of(self.few_codes)
-        weight, left = self.weight[: len(cells)], self.errors[: len(cells)] / self.slope**0.5
+        cells = self.empty(columns).cells_of(self.few_codes)
+        weight, left = self.weight[self.few], self.errors[self.few] / self.slope**0.5
         amounts = weight * left
         rows, sums, squares = (np.bincount(cells, each) for each in (weight, amounts, amounts**2))
         shared = np.flatnonzero(np.bincount(cells) > 1)
@@ -106,7 +116,7 @@ class _Search:
         signal, others = excess / (rows - 1).sum(), (rows - 1) * self.all_rows / len(cells)
         return float(signal * rows @ (others / (others + noise / signal)) / weight.sum()), max(noise / signal, 2)
 
-    def _empty(self, columns: Columns) -> Combination:
+    def empty(self, columns: Columns) -> Combination:
         sizes, most = [self.sizes[place] for place in columns], min(_MOST_CELLS, _CELLS_A_ROW * self.all_rows)
         nothing = np.zeros(0, np.int32), np.zeros(0, np.float32)
         if len(columns) == 1 or prod(sizes) <= most:
@@ -114,12 +124,20 @@ class _Search:
         # The golden ratio spreads neighbouring codes most evenly.
         return Combination(list(columns), [int(0.6180339887 * most)] * len(columns), *nothing, buckets=most | 1)
 
+    def _fit_together(self, priors: dict[int, float]) -> list[Combination]:
+        """So that no column is credited with what another explains."""
+        singles = {place: self.empty((place,)) for place in priors}
+        for place in [*priors] * _ROUNDS:
+            singles[place] = self._fit(singles[place], priors[place])
+        return list(singles.values())
+
     def _fit(self, term: Combination, prior: float) -> Combination:
         """One Newton step for its effects, which then count in the total."""
         cells = term.cells_of(self.codes)
         errors, slopes = (np.bincount(cells, self.weight * each, term.size) for each in (self.errors, self.slopes))
         steps = (errors + slopes * term.table) / (slopes + prior * self.slope) - term.table
-        fitted = term.with_table(term.table + self.response.damped(steps))
+        # A long Newton step in log-odds overshoots.
+        fitted = term.with_table(term.table + (steps if self.response.label is None else np.arcsinh(steps)))
         self.total += (fitted.table - term.table)[cells]
         self._measure()
         return fitted

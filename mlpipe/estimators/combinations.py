@@ -1,8 +1,8 @@
 """Effects of many-valued categories and of combinations of columns, such as a route, which trees are slow to find.
 
-Each is a table of what the other single columns and the earlier combinations leave unexplained. Its cells are ratios of
-sums, so they can learn from any number of rows. A training row's value comes from the other folds' rows, so it never
-holds that row's own outcome. `combination_search.py` chooses the columns.
+Each is a table of what the columns of few values, and the combination's own parts, leave unexplained. Its cells are
+ratios of sums, so they can learn from any number of rows. A training row's value is worked out from the other folds'
+rows alone, so it never holds that row's own outcome. `combination_search.py` chooses the columns.
 """
 
 from dataclasses import dataclass, replace
@@ -74,22 +74,18 @@ class Response:
         expected = expit(total)
         return y - expected, expected * (1 - expected)
 
-    def damped(self, steps: np.ndarray) -> np.ndarray:
-        """A long Newton step in log-odds overshoots."""
-        return steps if self.label is None else np.arcsinh(steps)
-
 
 @stored
 @dataclass(frozen=True)
-class Additive:
-    """A sum of effects, fitted to a sample. The tables of all rows are measured against it."""
+class EffectPlan:
+    """Which tables to learn, and the rough model whose errors they are of."""
 
     response: Response
     intercept: float
     background: list[Combination]
-    """Single columns that trees learn by themselves."""
+    """Single columns of few values. Any one row has next to no say in these."""
     terms: list[Combination]
-    """The many-valued categories, then the combinations."""
+    """The many-valued categories, then the combinations. They have no effects yet."""
     priors: list[float]
 
     def __bool__(self) -> bool:
@@ -100,39 +96,45 @@ class Additive:
         if not self.terms:
             return []
         assert rows.x.folds is not None
-        codes, y, sums = codes_for([*self.background, *self.terms], rows.x), self.response.of(rows.y), []
-        singles = [each for each in (*self.background, *self.terms) if len(each.columns) == 1]
-        total = sum((each.table[each.cells_of(codes)] for each in singles), np.full(len(y), self.intercept))
+        codes, sums = codes_for([*self.background, *self.terms], rows.x), []
+        total = sum((each.table[each.cells_of(codes)] for each in self.background), np.full(len(rows), self.intercept))
+        errors, slopes = self.response.errors_and_slopes(self.response.of(rows.y), total)
+        amounts = (None, rows.weight * errors, rows.weight * slopes)
         for term in self.terms:
-            cells, (errors, slopes) = term.cells_of(codes), self.response.errors_and_slopes(y, total)
-            if len(term.columns) == 1:  # Its own effect is in the total already.
-                errors += slopes * term.table[cells]
-            else:
-                total += term.table[cells]
-            places, amounts = rows.x.folds * term.size + cells, (None, rows.weight * errors, rows.weight * slopes)
+            places = rows.x.folds * term.size + term.cells_of(codes)
             by_cell = [np.bincount(places, each, FOLDS * term.size).astype(np.float32) for each in amounts]
             sums.append(np.reshape(by_cell, (3, FOLDS, -1)))
         return sums
 
-    def learn(self, sums: list[np.ndarray], x: Encoded) -> tuple[list[Combination], np.ndarray]:
-        """The combinations as the summed rows have them, and the cross-fitted `effects_of` them for training rows."""
-        codes = codes_for(self.terms, x)
-        tables: list[np.ndarray] = []
-        for term, prior, by_fold in zip(self.terms, self.priors, sums, strict=True):
-            whole = by_fold.sum(axis=1, keepdims=True)
-            counts, errors, slopes = np.concatenate([whole - by_fold, whole], axis=1)
-            cells = term.cells_of(codes)
-            # The errors were measured with the sample's effects of the combination's parts. Those have since moved.
-            for part, table in zip(self.terms, tables, strict=False):
-                if set(part.columns) < set(term.columns):
-                    within = np.full(term.size, -1)
-                    within[cells] = part.cells_of(codes)
-                    errors -= slopes * (table - part.table)[:, within] * (within >= 0)
-            effects = errors / (slopes.clip(0) + prior) * (counts >= _FEWEST_ROWS_A_CELL)
-            tables.append(effects if len(term.columns) == 1 else self.response.damped(effects))
-        pairs = list(zip(self.terms, tables, strict=True))
-        values = [table[x.folds, term.cells_of(codes)] for term, table in pairs]
-        return [term.with_table(table[FOLDS]) for term, table in pairs], _with_sum(values, len(x))
+    def learn(self, sums: list[np.ndarray], sample: Batch) -> tuple[list[Combination], np.ndarray]:
+        """The combinations as the summed rows have them, and the cross-fitted `effects_of` them for the sample.
+
+        The sums do not say how the cells of two terms overlap, so the sample does.
+        """
+        terms, codes = self.terms, codes_for(self.terms, sample.x)
+        cells = [term.cells_of(codes) for term in terms]
+        tables = [np.zeros((FOLDS + 1, term.size), np.float32) for term in terms]
+        singles = [place for place, term in enumerate(terms) if len(term.columns) == 1]
+        for place in [*singles * (len(singles) > 1), *range(len(terms))]:
+            parts = [other for other, term in enumerate(terms) if set(term.columns) < set(terms[place].columns)]
+            others = [other for other in singles if other != place] if place in singles else parts
+            whole = sums[place].sum(axis=1, keepdims=True)
+            counts, errors, slopes = np.concatenate([whole - sums[place], whole], axis=1)
+            for fold in range(FOLDS + 1 if others else 0):
+                explained = sum(tables[other][fold][cells[other]] for other in others)
+                errors[fold] -= slopes[fold] * _means(cells[place], terms[place].size, explained, sample, fold)
+            effects = errors / (slopes.clip(0) + self.priors[place])
+            tables[place] = np.where((counts >= _FEWEST_ROWS_A_CELL) & ~np.isnan(effects), effects, np.float32(0))
+        values = [table[sample.x.folds, own] for table, own in zip(tables, cells, strict=True)]
+        learned = [term.with_table(table[FOLDS]) for term, table in zip(terms, tables, strict=True)]
+        return learned, _with_sum(values, len(sample))
+
+
+def _means(cells: np.ndarray, size: int, values: np.ndarray, sample: Batch, fold: int) -> np.ndarray:
+    """By cell, and NaN for one that the sample lacks. The fold's own rows count only where there are no others."""
+    weight = np.where(sample.x.folds == fold, 1e-9, sample.weight + 1e-6)
+    with np.errstate(invalid="ignore"):
+        return np.bincount(cells, weight * values, size) / np.bincount(cells, weight, size)
 
 
 def effects_of(found: list[Combination], x: Encoded) -> np.ndarray:

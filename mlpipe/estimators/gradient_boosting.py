@@ -19,7 +19,7 @@ from mlpipe.estimators.base import (
     mean_loss,
 )
 from mlpipe.estimators.combination_search import find_combinations
-from mlpipe.estimators.combinations import Additive, Combination, effects_of
+from mlpipe.estimators.combinations import Combination, EffectPlan, effects_of
 from mlpipe.features.encoded import Encoded
 from mlpipe.stored import stored
 
@@ -119,15 +119,15 @@ class GradientBoosting(SummingEstimator):
     def max_rows(cls, width: int, n_classes: int) -> int:
         return super().max_rows(width + 7 * n_classes, n_classes)
 
-    def plan(self, sample: Batch, all_rows: int) -> Additive:
+    def plan(self, sample: Batch, all_rows: int) -> EffectPlan:
         return find_combinations(sample, self.n_classes, self.params.get(MONOTONE, ()), all_rows)
 
-    def sum_rows(self, plan: Additive, rows: Batch) -> list[np.ndarray]:
+    def sum_rows(self, plan: EffectPlan, rows: Batch) -> list[np.ndarray]:
         return plan.sum_rows(rows)
 
     def _fit(self, rows: Batch, eval_set: Batch | None) -> tuple[Boosted, dict[str, Any]]:
         classes, sums = self.n_classes, self.init or Sums(self.plan(rows, len(rows)), [])
-        self._combinations, effects = sums.plan.learn(sums.totals or sums.plan.sum_rows(rows), rows.x)
+        self._combinations, effects = sums.plan.learn(sums.totals or sums.plan.sum_rows(rows), rows)
         x = _matrix(rows.x, effects)
         asked = lightgbm_trees.main_names(self.params)
         if "bagging_fraction" in asked:  # LightGBM silently ignores it without a frequency.

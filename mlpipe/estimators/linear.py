@@ -36,7 +36,7 @@ _MEANINGLESS = {"fit_intercept", "intercept_scaling", "copy_X"}
 _C_FOR_WORDS = 10.0
 _ALPHA_FOR_WORDS = 1.5
 _ALPHA_FOR_LOGS = 1e-4
-_MOST_COEFFICIENTS_TO_SUM, _SETTLED_STEP = 1500, 0.02
+_MOST_COEFFICIENTS_TO_SUM = 1500
 _LEAVE_THE_LOSS = {"C", "alpha", "solver", "tol", "max_iter", LOSS, MONOTONE}
 
 
@@ -134,8 +134,8 @@ class LinearRegression(MergingEstimator, SummingEstimator):
         return newton.quadratic(plan.coefficients, rows, self.n_classes, TWEEDIE_POWERS.get(self.params.get(LOSS, "")))
 
     def after(self, sums: Sums, model: Linear) -> Sums:
-        step = np.abs(model.coefficients - sums.plan.coefficients).max()
-        return Sums(model, sums.totals, self._is_squared or step < _SETTLED_STEP)
+        is_settled = self._is_squared or newton.is_settled(sums.plan.coefficients, model.coefficients, sums.totals[0])
+        return Sums(model, sums.totals, is_settled)
 
     @property
     def _is_squared(self) -> bool:

@@ -12,6 +12,9 @@ from mlpipe.estimators.base import Batch, one_hot
 _ROWS_AT_ONCE = 4096
 _LONGEST_STEP = 2.0
 """Further away than this, the quadratic says little about the loss."""
+_LEAST_MEAN, _MOST_MEAN = 1e-7, 1e5
+"""As multiples of a typical row's."""
+_SETTLED_COEFFICIENT, _SETTLED_LINE = 0.02, 0.01
 
 
 def quadratic(coefficients: np.ndarray, rows: Batch, classes: int, power: float | None) -> list[np.ndarray]:
@@ -21,7 +24,7 @@ def quadratic(coefficients: np.ndarray, rows: Batch, classes: int, power: float 
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
         x, weight = np.c_[some.x.for_linear(), np.ones(len(some))], some.weight[:, None]
-        errors, curvatures = _derivatives(x @ coefficients, some.y, classes, power)
+        errors, curvatures = _derivatives(x @ coefficients, some.y, classes, power, coefficients[-1, 0])
         gradient += x.T @ (weight * errors)
         for output in range(outputs):
             scaled = x * np.sqrt(weight * curvatures[:, [output]])
@@ -32,7 +35,9 @@ def quadratic(coefficients: np.ndarray, rows: Batch, classes: int, power: float 
     return [hessian, hessian @ coefficients.ravel() - gradient.ravel(), rows.weight.sum(keepdims=True)]
 
 
-def _derivatives(line: np.ndarray, y: np.ndarray, classes: int, power: float | None) -> tuple[np.ndarray, np.ndarray]:
+def _derivatives(
+    line: np.ndarray, y: np.ndarray, classes: int, power: float | None, level: float
+) -> tuple[np.ndarray, np.ndarray]:
     if classes > 2:
         chances = softmax(line, axis=1)
         return chances - one_hot(y, classes), chances
@@ -41,8 +46,11 @@ def _derivatives(line: np.ndarray, y: np.ndarray, classes: int, power: float | N
         return chances - y[:, None], chances * (1 - chances)
     if power is None:
         return line - y[:, None], np.ones_like(line)
-    expected, seen = np.exp((2 - power) * line), y[:, None] * np.exp((1 - power) * line)
-    return expected - seen, (2 - power) * expected - (1 - power) * seen
+    # A row far outside the sample may have a line whose exponential overflows. Out there the loss is a quadratic.
+    near = line.clip(*np.log([_LEAST_MEAN, _MOST_MEAN]) + level)
+    expected, seen = np.exp((2 - power) * near), y[:, None] * np.exp((1 - power) * near)
+    curvatures = (2 - power) * expected - (1 - power) * seen
+    return expected - seen + curvatures * (line - near), curvatures
 
 
 def minimum(
@@ -62,3 +70,10 @@ def minimum(
     best = best.reshape(start.shape)
     longest = np.abs(best - start).max()
     return best if is_exact or longest <= _LONGEST_STEP else start + (best - start) * _LONGEST_STEP / longest
+
+
+def is_settled(before: np.ndarray, after: np.ndarray, hessian: np.ndarray) -> bool:
+    """Whether a step hardly moved the coefficients, or the rows' lines. One far row can make only the first true."""
+    step = (after - before).ravel()
+    moved = step @ hessian @ step / hessian[-1, -1]  # That entry is the sum of the rows' curvatures.
+    return bool(np.abs(step).max() < _SETTLED_COEFFICIENT and moved < _SETTLED_LINE**2)

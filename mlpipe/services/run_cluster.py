@@ -11,7 +11,7 @@ from distributed.comm import CommClosedError
 
 from mlpipe import __version__
 from mlpipe.data.project import Project
-from mlpipe.data.snapshot import Fingerprint, fingerprint_all, total_bytes
+from mlpipe.data.snapshot import Fingerprint, fingerprint, fingerprint_all, total_bytes
 from mlpipe.errors import InputError, SchedulerLost, ServiceError
 from mlpipe.futures import submit
 from mlpipe.io.files import DataFile, without_secrets
@@ -38,7 +38,9 @@ def fingerprint_on_workers(
         step = math.ceil(len(files) / (4 * sum(client.nthreads().values())))
         batches = (files[start : start + step] for start in range(0, len(files), step))
         tasks = [submit(client, "fingerprint", fingerprint_all, some, quiet_seconds) for some in batches]
-        return [found for some in client.gather(tasks) for found in some]
+        found = [each for some in client.gather(tasks) for each in some]
+    # A file that a worker cannot see is not one that is being written. Validation says what is wrong with it.
+    return [each or fingerprint(file, quiet_seconds) for file, each in zip(files, found, strict=True)]
 
 
 @contextmanager

@@ -158,9 +158,7 @@ def _advice(task: Task, selection: Selection, decision: Decision) -> list[str]:
     advice = list(map(by_nature_text, columns_that_differ_by_nature(task, selection, decision)))
     advice += ["Add rows, or better features, for the groups that fall short."]
     if hidden := [name for name in contract.group_columns if name not in contract.features]:
-        advice.append(
-            f"Where it is lawful, let models learn from {listed(hidden)}: set `feature: true` under columns."
-        )
+        advice.append(f"Where it is lawful, let models learn from {listed(hidden)}: set `feature: true` under columns.")
     waive = "Accept the gap knowingly: name the group under fairness.waivers, or widen its column's max_gap."
     if not task.predicted:
         return [*advice, waive]

@@ -22,7 +22,7 @@ from mlpipe.training.loading import encode, learn_encoder, load_held_out, load_t
 from mlpipe.training.sampling import join_samples, plan_rates, sample_block
 from mlpipe.training.summing import add_sums, fit_sums, has_plan, is_settled, plan_sums, sum_block
 
-_MOST_PASSES = 10
+_MOST_PASSES = 20
 
 
 @dataclass(frozen=True)
@@ -146,8 +146,9 @@ class Fold:
             ]
             summed = _total(self.client, [*sums, earlier] if earlier else sums)
             fit = run(f"{self.stage} {name}", fit_sums, task, name, params, sample, self._eval_set, fit, summed)
-            if earlier or holds(is_settled, fit):
+            if holds(is_settled, fit):
                 break
+            earlier, blocks = None, self.rows.blocks(rows_at_once(task))  # An update that moves far takes all rows.
         return fit
 
     def _fit_together(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future:

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from direct_fits import learn_encoding
+from sklearn.metrics import mean_tweedie_deviance
 
-from mlpipe.estimators.base import LOSS, MONOTONE, Sums
+from mlpipe.estimators.base import LOSS, MONOTONE, TWEEDIE_POWERS, Sums
 from mlpipe.estimators.linear import LinearRegression, LogisticRegression
 
 ROWS = 6000
@@ -29,6 +30,21 @@ def rows_for(classes):
     return replace(rows, weight=random.uniform(0.5, 1.5, ROWS))
 
 
+def by_sums(estimator, rows, passes):
+    """The margins of the first block's fit, and of the settled one."""
+    blocks = [rows[start : start + 500] for start in range(0, ROWS, 500)]
+    sums = Sums(estimator.plan(blocks[0], ROWS), [], is_settled=False)
+    first = sums.plan.margins(rows.x)
+    for _ in range(passes):
+        totals = [sum(each) for each in zip(*(estimator.sum_rows(sums.plan, block) for block in blocks), strict=True)]
+        estimator.init = Sums(sums.plan, totals)
+        sums = estimator.after(estimator.init, estimator.fit(blocks[0].x, blocks[0].y).model_)
+        if sums.is_settled:
+            break
+    assert sums.is_settled
+    return first, estimator.decision_function(rows.x)
+
+
 @pytest.mark.parametrize(
     ("classes", "params"),
     [
@@ -44,16 +60,7 @@ def rows_for(classes):
 )
 def test_sums_over_blocks_equal_one_fit(classes, params):
     rows, algorithm = rows_for(classes), LogisticRegression if classes else LinearRegression
-    blocks = [rows[start : start + 500] for start in range(0, ROWS, 500)]
-    estimator = algorithm(classes, params)
-    sums = Sums(estimator.plan(blocks[0], ROWS), [], is_settled=False)
-    first = sums.plan.margins(rows.x)
-    for _ in range(5):
-        totals = [sum(each) for each in zip(*(estimator.sum_rows(sums.plan, block) for block in blocks), strict=True)]
-        estimator.init = Sums(sums.plan, totals)
-        sums = estimator.after(estimator.init, estimator.fit(blocks[0].x, blocks[0].y).model_)
-        if sums.is_settled:
-            break
+    first, summed = by_sums(algorithm(classes, params), rows, passes=5)
     exact = {"tol": 1e-10} if classes else {}
     whole = algorithm(classes, params | exact).fit(rows.x, rows.y, rows.weight).decision_function(rows.x)
 
@@ -61,4 +68,18 @@ def test_sums_over_blocks_equal_one_fit(classes, params):
         off = margins - whole
         return np.abs(off - off.mean(axis=1, keepdims=True) * (classes > 2)).max() / np.abs(whole).max()
 
-    assert sums.is_settled and gap(estimator.decision_function(rows.x)) < 1e-3 < 0.03 < gap(first)
+    assert gap(summed) < 1e-3 < 0.03 < gap(first)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+@pytest.mark.parametrize("far", [30, 9999])
+def test_a_far_row_outside_the_first_block_is_fitted_as_one_fit_does(loss, far):
+    rows = rows_for(0)
+    rows.x.numbers[-1, 0] = far
+    summed = by_sums(LinearRegression(0, {LOSS: loss}), rows, passes=20)[1][:, 0]
+    whole = LinearRegression(0, {LOSS: loss}).fit(rows.x, rows.y, rows.weight).predict(rows.x)
+    ours, theirs = (
+        mean_tweedie_deviance(rows.y, each + 1e-300, sample_weight=rows.weight, power=TWEEDIE_POWERS[loss])
+        for each in (summed, whole)
+    )
+    assert ours < 1.001 * theirs

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from direct_fits import fit, learn_encoding
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import r2_score, roc_auc_score
 
-from mlpipe.estimators import lightgbm_trees, tree_kernel
+from mlpipe.estimators import combination_search, lightgbm_trees, tree_kernel
 from mlpipe.estimators.base import MONOTONE, Batch
 from mlpipe.estimators.combination_search import find_combinations
 
@@ -75,7 +75,7 @@ def test_a_row_s_own_outcome_is_not_in_its_effects():
     rows = routes(8000, 1.5)[0]
     plan, flipped = find_combinations(rows, 2), rows.y.copy()
     flipped[rows.x.folds == 0] ^= 1
-    before, after = (plan.learn(plan.sum_rows(replace(rows, y=y)), rows.x)[1] for y in (rows.y, flipped))
+    before, after = (plan.learn(plan.sum_rows(each), each)[1] for each in (rows, replace(rows, y=flipped)))
     in_fold = rows.x.folds == 0
     assert before[in_fold] == pytest.approx(after[in_fold], abs=1e-4)
     assert np.abs(before - after)[~in_fold].mean() > 0.1
@@ -94,3 +94,29 @@ def test_pairs_of_categories_with_more_cells_than_rows_are_hashed_and_learned():
     assert model.combinations[-1].columns == [0, 1] and model.combinations[-1].buckets < 600 * 600 / 2
     best = roc_auc_score(y[30_000:], effect[30_000:])
     assert roc_auc_score(y[30_000:], model.margins(encoder.encode(table[30_000:]))) > best - 0.06
+
+
+@pytest.mark.parametrize("shops_a_town", [1, 3])
+def test_a_category_that_follows_from_another_leaks_nothing_and_costs_nothing(shops_a_town):
+    random = np.random.default_rng(0)
+    shop, x = random.integers(1500, size=30_000), random.normal(size=30_000)
+    y = x + random.normal(size=1500)[shop] + 2 * random.normal(size=30_000)
+    codes = {"shop": shop, "town": shop // shops_a_town}
+    table = pa.table({name: pa.array(each.astype(str)).dictionary_encode() for name, each in codes.items()} | {"x": x})
+
+    def score(*names):
+        encoder, rows = learn_encoding(
+            table[:20_000], {"x": "number"} | dict.fromkeys(names, "category"), y[:20_000], 0
+        )
+        model = fit("gradient_boosting", 0, rows, params={"num_iterations": 80}).model_
+        return r2_score(y[20_000:], model.margins(encoder.encode(table[20_000:])))
+
+    assert score("shop", "town") > score("shop") - 0.01 > 0.25
+
+
+def test_a_sample_with_a_rare_class_s_surplus_at_its_end_shows_no_false_combination(monkeypatch):
+    monkeypatch.setattr(combination_search, "_ROWS_TO_SEARCH", 4000)
+    rows = routes(40_000, 0)[0]
+    rows = replace(rows, y=(np.arange(len(rows)) % 50 == 0) | (np.arange(len(rows)) > 0.8 * len(rows)))
+    rows = replace(rows, y=rows.y.astype(int), weight=np.where(rows.y, 0.1, 1))
+    assert find_combinations(rows, 2).terms == []
