@@ -121,7 +121,7 @@ class EffectPlan:
             whole = sums[place].sum(axis=1, keepdims=True)
             counts, errors, slopes = np.concatenate([whole - sums[place], whole], axis=1)
             for fold in range(FOLDS + 1 if others else 0):
-                explained = sum(tables[other][fold][cells[other]] for other in others)
+                explained = np.sum([tables[other][fold][cells[other]] for other in others], axis=0)
                 errors[fold] -= slopes[fold] * _means(cells[place], terms[place].size, explained, sample, fold)
             effects = errors / (slopes.clip(0) + self.priors[place])
             tables[place] = np.where((counts >= _FEWEST_ROWS_A_CELL) & ~np.isnan(effects), effects, np.float32(0))
