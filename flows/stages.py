@@ -19,7 +19,7 @@ from mlpipe.training.idle import Result
 from mlpipe.training.monotone import params_for
 from mlpipe.training.plan import FoldPlan, describe_split, plan_folds
 from mlpipe.training.run import Run
-from mlpipe.training.screening import is_screened, try_algorithm
+from mlpipe.training.screening import go_on, is_screened, try_algorithm
 from mlpipe.training.search import Params, search_params
 from mlpipe.training.shortlist import Shortlist, make_shortlist
 from mlpipe.training.updates import plan_update, remember_fits
@@ -86,13 +86,22 @@ def set_parameters(folds: Folds) -> Params:
 
 
 @stage("fit {name}")
-def fit(folds: Folds, params: Params, name: str, may_screen: bool) -> Fits | Failure:
-    is_trial, metric = may_screen and is_screened(folds, name), folds.task.metric_name
-    result = (try_algorithm if is_trial else fit_algorithm)(folds, name, params[name])
+def fit(folds: Folds, params: Params, name: str) -> Fits | Failure:
+    return _told(folds, (try_algorithm if is_screened(folds, name) else fit_algorithm)(folds, name, params[name]))
+
+
+@stage("fit {name} on all rows")
+def fit_all_rows(folds: Folds, params: Params, name: str, trial: Fits) -> Fits | Failure:
+    return _told(folds, go_on(folds, trial, params[name]))
+
+
+def _told(folds: Folds, result: Fits | Failure) -> Fits | Failure:
+    name, metric = result.algorithm, folds.task.metric_name
     if isinstance(result, Failure):
         warn(f"{name} failed, and the others go on: {result.reason}")
     else:
-        say(f"Trained {name}{' on a sample' * is_trial}: {metric} {result.assessment.value(metric):.4g}")
+        rows = "" if result.best_case is None else " on a sample"
+        say(f"Trained {name}{rows}: {metric} {result.assessment.value(metric):.4g}")
     return result
 
 

@@ -87,8 +87,9 @@ def _stages(run: "Run", snapshot: Snapshot, force: bool) -> Result:
             return run.finish(validated, question)
         folds = start(stages.encode, run, dataset, plan, force)
         params = start(stages.set_parameters, folds)
-        fits = start.side_by_side(stages.fit, [(folds, params, name, True) for name in params])
-        fits += start.side_by_side(stages.fit, [(folds, params, name, False) for name in contenders(plan.task, fits)])
+        fits = start.side_by_side(stages.fit, [(folds, params, name) for name in params])
+        trials = contenders(plan.task, fits)
+        fits += start.side_by_side(stages.fit_all_rows, [(folds, params, trial.algorithm, trial) for trial in trials])
         shortlist = start(stages.select, run, dataset, folds, *{fit.algorithm: fit for fit in fits}.values())
     except InputError as error:  # Recorded, so that a schedule does not try the same again and again.
         announce(run.finish(validated, run.result(validated, "blocked", str(error)), str(error)))

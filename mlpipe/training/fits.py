@@ -54,6 +54,8 @@ class Fits:
     assessment: Assessment
     best_case: float | None = None
     """Of a trial on a sample: the merit that all rows might give."""
+    started: Future | None = None
+    """Of a trial: the fit on all rows, if it is under way."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,8 @@ class Fold:
     """The validation rows will be audited, so a fit that stops early sets some of its own rows aside for that."""
     stage: str
     """Names its tasks. Dask's dashboard draws tasks of one name as one node, and cannot draw a cycle."""
+    delay: float = 0
+    """Taken off the priority of its fits."""
     _samples: dict[tuple[int, bool], Future] = field(default_factory=dict)
 
     def fit(self, name: str, params: dict[str, Any] | Future) -> Future:
@@ -63,9 +65,7 @@ class Fold:
         self, name: str, params: Any, rows: Future | Rows, start: Future | None = None, blocks: int = 1
     ) -> Future:
         arguments = (self.task, name, params, rows, self.encoder, self._eval_set, start, blocks, self.mean_weight)
-        return submit(
-            self.client, f"{self.stage} {name}", fit_block, *arguments, priority=self.task.estimator(name).priority
-        )
+        return submit(self.client, f"{self.stage} {name}", fit_block, *arguments, priority=self._priority(name))
 
     def max_rows(self, name: str) -> int:
         algorithm = self.task.estimator(name)
@@ -90,6 +90,9 @@ class Fold:
     @property
     def _eval_set(self) -> Any:
         return INSIDE if self.stops_inside else self.validation
+
+    def _priority(self, name: str) -> float:
+        return self.task.estimator(name).priority - self.delay
 
     def _first(self, rows: int) -> Future:
         return submit(self.client, "cut", getitem, self.batch, slice(rows), priority=5)
@@ -129,7 +132,7 @@ class Fold:
     def _fit_by_sums(self, rows: Rows, name: str, params: Any, earlier: Future | None) -> Future | None:
         """Waits for each pass over the rows. None where the algorithm has to merge its blocks' fits instead."""
         task, algorithm, sample = self.task, self.task.estimator(name), self._sample(name, self.rows)
-        run, blocks = partial(submit, self.client, priority=algorithm.priority), rows.blocks(rows_at_once(task))
+        run, blocks = partial(submit, self.client, priority=self._priority(name)), rows.blocks(rows_at_once(task))
 
         def holds(check: Callable[[Fit], bool], fit: Future) -> bool:
             """Also of a fit that failed, so that its error is passed on."""
