@@ -10,12 +10,13 @@ from mlpipe.drafting import rules
 from mlpipe.drafting.drafted import Drafted
 from mlpipe.drafting.infer import infer_type
 from mlpipe.drafting.leaks import find_leak
+from mlpipe.drafting.marks import expect_blanks
 from mlpipe.drafting.roles import draft_group, draft_names, draft_time, is_likely_group, why_useless
 from mlpipe.drafting.sample import Sample, first_rows, take_sample, whole_columns
 from mlpipe.drafting.target import FEWEST_ROWS, TASKS, draft_amount, draft_classes, infer_task, labelled_rows
 from mlpipe.drafting.task_sections import Section
 from mlpipe.errors import FileError, InputError, listed, nearest
-from mlpipe.io.cells import DECIMAL, USUAL_MARKS, is_na_a_place, plain
+from mlpipe.io.cells import DECIMAL
 from mlpipe.io.headers import folded, match_headers
 from mlpipe.settings import Scalar
 
@@ -70,7 +71,7 @@ def draft_contract(location: str, request: Request) -> Draft:
     taken |= set(section.taken)
     for column in (column for name, column in draft.columns.items() if name not in taken):
         _draft_feature(draft, column, sample)
-    _expect_blanks(draft)
+    draft.reading = expect_blanks(list(draft.columns.values()), draft.reading)
     left = (name not in taken and "feature" not in column.settings for name, column in draft.columns.items())
     if not (any(left) or "item" in section.settings):
         draft.notes.append("No column is left to learn from. Set feature: true on one, or add columns to the data.")
@@ -138,23 +139,6 @@ def _decided_reading(draft: Draft, sample: Sample) -> Reading:
     }
     agreed = {key: values.pop() for key, values in found.items() if len(values) == 1 and values != {1}}
     return Reading(**agreed | draft.reading.model_dump(exclude_defaults=True))
-
-
-def _expect_blanks(draft: Draft) -> None:
-    """A later file's exporter may write a mark for no value that today's files lack. Beside EU, NA is a place."""
-    named = [column for column in draft.columns.values() if column.type in ("category", "label", "items")]
-    places = {column.name for column in named if is_na_a_place(_spellings(column))}
-    marks = [*draft.reading.missing_values, *(mark for mark in USUAL_MARKS if mark != "NA" or not places)]
-    draft.reading = draft.reading.model_copy(update={"missing_values": tuple(dict.fromkeys(marks))})
-    for column in (column for column in named if "NA" not in marks and column.name not in places):
-        column.settings["missing_values"] = list(dict.fromkeys([*column.settings.get("missing_values", ()), "NA"]))
-
-
-def _spellings(column: Drafted) -> list[str]:
-    cells = (
-        column.present.flatten() if column.type == "items" else plain(column.conformed({"type": "category"}).table[0])
-    )
-    return cells.drop_null().unique().to_pylist()
 
 
 def _draft_types(draft: Draft, sample: Sample, request: Request) -> None:
@@ -238,6 +222,7 @@ def _draft_feature(draft: Draft, column: Drafted, sample: Sample) -> None:
     if needs.measures_distance and column.type == "datetime":
         column.switch_off("a date would set every later row apart")
         return
+    rules.merge_full_stops(column)
     if needs.finds_leaks:
         target = draft.columns[draft.settings["target"]]
         known = labelled_rows(target)

@@ -33,10 +33,12 @@ _TRIAL_ROWS = 500
 _MOST_WORDS = 12
 _SERIAL_DAYS = range(32874, 51136)  # 1990 to 2039, as spreadsheets count them
 _PACKED_DAY = r"^((1[89]|20)\d\d|9999)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
+_ORACLE_CLOCKS = ("%I.%M.%S.%f %p", "%I.%M.%S %p", "%H.%M.%S.%f")
 # What SAS, Oracle, Stata and spreadsheets write, and only a `format` can read.
 _FORMATS = (
     *(day + clock for day in ("%d%b%y", "%d%b%Y") for clock in ("", ":%H:%M", ":%H:%M:%S", ":%H:%M:%S.%f")),
-    *(f"%d-%b-{year} {clock}" for year in ("%y", "%Y") for clock in ("%I.%M.%S.%f %p", "%I.%M.%S %p", "%H.%M.%S.%f")),
+    *(f"%d-%b-{year} {clock}" for year in ("%y", "%Y") for clock in _ORACLE_CLOCKS),
+    *(f"%d-%b-{year} {clock} %z" for year in ("%y", "%Y") for clock in _ORACLE_CLOCKS),
     *("%b-%y", "%b%y", "%m/%Y", "%m-%Y", "%Y/%m", "%Ym%m"),
 )
 # The first and last days of databases and spreadsheets, and their users' favourites.
@@ -112,7 +114,8 @@ def _allow_exported_blanks(column: Drafted) -> None:
     marks = values.filter(pc.is_in(pc.utf8_lower(values), pa.array(EXPORTED_BLANKS))).to_pylist()
     if "NA" in marks and is_na_a_place(values.to_pylist()):
         marks = [mark for mark in marks if mark != "NA"]
-    _mark_missing(column, sorted(mark for mark in marks if mark != "Na"))
+    if marks := sorted(mark for mark in marks if mark != "Na"):  # `expect_blanks` remarks on them.
+        column.retype(**column.settings | {"missing_values": marks})
 
 
 def _refine_number(column: Drafted, stored_whole: bool) -> None:
@@ -205,8 +208,10 @@ def _exporters_format(column: Drafted, texts: pa.Array) -> str | None:
 
 
 def _try_datetime(column: Drafted, texts: pa.Array) -> bool:
-    _refuse_unclear_zones(column, texts)
-    spelling = _exporters_format(column, texts)
+    zoneless = pc.replace_substring_regex(texts, ZONE_NAME, r"\1\3")
+    spelling = _exporters_format(column, zoneless)
+    if share(texts[:_TRIAL_ROWS], ZONE_NAME) > 0.5 and (spelling or _may_be(column, zoneless, {"type": "datetime"})):
+        _refuse_unclear_zones(column, spelling, len(texts))
     if not spelling and not _may_be(column, texts, {"type": "datetime"}):
         return False
     # Today's file shows the order of day and month; tomorrow's may not, so it is written down.
@@ -225,16 +230,14 @@ def _try_datetime(column: Drafted, texts: pa.Array) -> bool:
     return True
 
 
-def _refuse_unclear_zones(column: Drafted, texts: pa.Array) -> None:
-    if share(texts[:_TRIAL_ROWS], ZONE_NAME) > 0.5:
-        zoneless = pc.replace_substring_regex(texts, ZONE_NAME, r"\1\3")
-        if _may_be(column, zoneless, {"type": "datetime"}):
-            odd = (re.search(ZONE_NAME, cell) for cell in column.odd_cells({"type": "datetime"}))
-            if len(names := [zone[2] for zone in odd if zone]) > MOST_UNREADABLE * len(texts):
-                raise FileError(
-                    f"column {column.name!r} has times in {listed(sorted(set(names)))}, which does not name one zone. "
-                    "Export them in UTC or with an offset such as -06:00, or leave the column out with --ignore."
-                )
+def _refuse_unclear_zones(column: Drafted, spelling: str | None, rows: int) -> None:
+    odd = (re.search(ZONE_NAME, cell) for cell in column.odd_cells({"type": "datetime", "format": spelling}))
+    if len(names := [zone[2] for zone in odd if zone]) > MOST_UNREADABLE * rows:
+        raise FileError(
+            f"column {column.name!r} has times in {listed(sorted(set(names)))}, which is not a zone that mlpipe knows, "
+            "or names several. Export them in UTC or with an offset such as -06:00, or leave the column out with "
+            "--ignore."
+        )
 
 
 def _may_be(column: Drafted, texts: pa.Array, settings: dict[str, Any]) -> bool:

@@ -1,6 +1,5 @@
 """Draft the columns that are not plain features: groups, the time, row ids and constants."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 from mlpipe.data.groups import MOST_NUMBERED_GROUPS, cuts_for, many_numbers
 from mlpipe.data.names import numbers_are_names
 from mlpipe.drafting.drafted import Drafted, share
+from mlpipe.drafting.rules import MERGED, commonest_spellings
 from mlpipe.errors import InputError
 from mlpipe.io.categories import folded_value
 from mlpipe.io.cells import BLANKS, is_bytes
@@ -49,11 +49,8 @@ def draft_group(column: Drafted) -> str | dict[str, Any]:
         draft_names(column)
     column.remarks.append("a group; not a feature unless you add feature: true")
     if column.type == "category" and len(set(map(folded_value, column.present.unique().to_pylist()))) < column.distinct:
-        commonest_last = [text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())]
-        column.settings["values"] = sorted({folded_value(text): text for text in commonest_last}.values())
-        column.remarks.append(
-            "`values` merges spellings that differ only in case or a full stop; add any that are to come"
-        )
+        column.settings["values"] = sorted(commonest_spellings(column).values())
+        column.remarks.append(MERGED)
     are_codes = column.type == "category" and many_numbers(column.present.unique().to_pylist())
     return {"column": column.name, "cuts": []} if are_codes and not numbers_are_names(column.name) else column.name
 

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mlpipe.drafting.drafted import Drafted
-from mlpipe.io.categories import loose_text
+from mlpipe.io.categories import folded_value, loose_text
 
 _MAX_MISSING = 0.3
 _MOST_SPELLINGS = 100
+MERGED = "`values` merges spellings that differ only in case or a full stop; add any that are to come"
 PADDED, PADDED_OR_WORDS = r"^0\d+$", r"^0\d+$|[^\W\d]"
 _BELOW_CODE = 90_000  # 99999 is the commonest code for "unknown"
 _SIGNED_WORDS = {
@@ -67,6 +68,22 @@ def close(column: Drafted) -> None:
     )
     if recurs and merges_rare_only and not _OPEN_WORDS.intersection(column.words):
         column.settings["values"] = sorted(commonest.values())
+        column.settings.pop("spellings", None)
+
+
+def commonest_spellings(column: Drafted) -> dict[str, str]:
+    """By folded value."""
+    return {folded_value(text): text for text, _ in reversed(Counter(column.present.to_pylist()).most_common())}
+
+
+def merge_full_stops(column: Drafted) -> None:
+    """Under `spellings`, which leaves a feature open to new values unless `close` then lists them all."""
+    texts = column.present.unique().to_pylist() if column.type == "category" else []
+    stopped = {folded_value(text) for text in texts if text.endswith(".")}
+    if stopped and (twins := stopped & {folded_value(text) for text in texts if not text.endswith(".")}):
+        commonest = commonest_spellings(column)
+        column.retype(**column.settings | {"spellings": sorted(commonest[twin] for twin in twins)})
+        column.remarks.append("spellings that differ only in case or a full stop are merged into the one listed")
 
 
 def keep_spellings(column: Drafted, pattern: str) -> None:

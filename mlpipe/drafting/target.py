@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from mlpipe.contract.columns import Column
 from mlpipe.drafting.drafted import Drafted
+from mlpipe.drafting.rules import MERGED
 from mlpipe.drafting.task_sections import (
     Section,
     anomaly_section,
@@ -98,7 +99,10 @@ def draft_classes(
     counts, spellings = _count_classes(target, [target.raw])
     if all_rows and (len(counts) < 2 or _lacks(counts, positive)):
         counts, spellings = _count_classes(target, all_rows())
-    _set_blanks_aside(target, counts, spellings)
+    _set_blanks_aside(target, counts, spellings, positive)
+    _merge_full_stops(target, counts, spellings)
+    if positive is not None:
+        positive = spellings.get(str(label_key(positive, Column(**target.settings))), positive)
     _need_rows(target.name, counts.total())
     if len(counts) == 1:
         raise InputError(
@@ -115,7 +119,7 @@ def draft_classes(
         )
     if len(counts) > 2:
         return None, ""
-    target.retype(**target.settings, values=[spellings[key] for key in sorted(counts)])
+    target.retype(**target.settings | {"values": [spellings[key] for key in sorted(counts)]})
     key, reason = (label_key(positive), "") if positive is not None else _guess_positive(counts, is_rare)
     return spellings[str(key)], reason
 
@@ -153,20 +157,25 @@ def _lacks(counts: Counter[str], positive: Scalar | None) -> bool:
     return min(counts.values()) < FEWEST_CLASS_ROWS or (positive is not None and label_key(positive) not in counts)
 
 
-def _set_blanks_aside(target: Drafted, counts: Counter[str], spellings: dict[str, Scalar]) -> None:
+def _set_blanks_aside(
+    target: Drafted, counts: Counter[str], spellings: dict[str, Scalar], positive: Scalar | None
+) -> None:
     """NA is a missing label, but beside EU it may be North America. "None" and "-" are the names of classes too."""
-    blanks = [key for key in counts if key in BLANKS - {"none", "nil", "-", "--", "---"}]
-    others = counts.keys() - blanks
-    if not blanks:
-        return
-    markers = [str(spellings[key]) for key in blanks]
-    if blanks != ["na"] or not is_na_a_place(str(spellings[key]) for key in others):
-        target.retype(type="label", missing_values=markers)
-        target.remarks.append(f"{listed(markers)} taken to mean no label")
-        for key in blanks:
-            del counts[key]
-    else:
-        target.remarks.append(f"{listed(markers)} counts as a class; if it means no label, list it as missing_values")
+    classes = {"none", "nil", "-", "--", "---", label_key(positive)}
+    classes |= {"na"} if is_na_a_place(str(spellings[key]) for key in counts) else set()
+    if blanks := [key for key in counts if key in BLANKS - classes]:
+        target.retype(type="label", missing_values=[str(spellings[key]) for key in blanks])
+    for key in blanks:
+        del counts[key]
+
+
+def _merge_full_stops(target: Drafted, counts: Counter[str], spellings: dict[str, Scalar]) -> None:
+    twins = [sorted((key, f"{key}."), key=lambda twin: -counts[twin]) for key in counts if f"{key}." in counts]
+    for commoner, rarer in twins:
+        counts[commoner] += counts.pop(rarer, 0)
+    if twins:
+        target.retype(**target.settings, values=[spellings[key] for key in sorted(counts)])
+        target.remarks.append(MERGED)
 
 
 def _keep_two(target: Drafted, counts: Counter[str], spellings: dict[str, Scalar], positive: Scalar) -> None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from mlpipe.contract.columns import Column
 from mlpipe.contract.sections import AnomalySettings, AssociationSettings, ClusteringSettings
 from mlpipe.data.keys import hash_rows
-from mlpipe.drafting.drafted import Drafted
+from mlpipe.drafting.drafted import Drafted, share
 from mlpipe.errors import InputError, listed
 from mlpipe.estimators.baskets import Baskets, baskets_of, gather, run_starts
 from mlpipe.io.arrays import one_array
@@ -97,6 +97,9 @@ def association_section(free: dict[str, Drafted], named: dict[str, str], id_: st
     is_list = item.type in ("items", "vector") or _has_lists_in_text(item, free.get(basket.name) if basket else None)
     guessed = None if id_ or is_list else _pick("id", {}, free, basket or (rest[0] if len(rest) == 1 else None)).name
     item.retype(type="items" if is_list else "category", required=True, max_missing=1)
+    names = item.present.flatten().unique() if is_list else item.present.unique()
+    if "NA" in names.to_pylist() and share(names, r"^[A-Z][A-Z0-9]{0,4}$") > 0.5:  # Beside K and GLU it is sodium.
+        item.settings["spellings"] = ["NA"]
     item.remarks = ["the items: a list for each basket" if is_list else "the items: one in each row"]
     for column in (column for column in rest if column.name != guessed):
         column.remarks.clear()

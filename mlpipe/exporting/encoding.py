@@ -14,6 +14,7 @@ from mlpipe.features.numbers import FURTHEST
 from mlpipe.features.parts import NEAR_YEARS
 from mlpipe.io.arrays import as_floats, one_array
 from mlpipe.io.cast import conform
+from mlpipe.io.cells import markers_of
 from mlpipe.model.model import Model
 
 UNSEEN = "no such value in the training rows"
@@ -39,7 +40,7 @@ class Inputs:
 
     def marks(self, name: str) -> list[str]:
         """For no value."""
-        return [*self.model.input_columns[name].missing_values, *self.model.input_reading.missing_values]
+        return list(markers_of(self.model.input_columns[name], self.model.input_reading))
 
     def number(self, name: str) -> Value:
         """NaN where it is infinite, or one of the contract's marks for no value."""

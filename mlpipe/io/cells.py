@@ -34,6 +34,9 @@ BLANKS = frozenset(
 )
 """In lower case, what means "missing" where a number, date or truth value is expected."""
 
+NAMING_TYPES = ("category", "label", "text", "items")
+"""The types in which a cell such as NA may be a real value."""
+
 DECIMAL, DATE_ORDER, FIRM = b"mlpipe.decimal", b"mlpipe.date_order", b"mlpipe.firm"
 """Keys of a field's metadata: how its file writes it, and whether so many cells show it that it beats a setting."""
 MAY_BE_PERCENT = b"mlpipe.may_be_percent"
@@ -54,14 +57,25 @@ class CastSettings:
 
     @property
     def markers(self) -> tuple[str, ...]:
-        return self.reading.missing_values + self.column.missing_values
+        return markers_of(self.column, self.reading)
 
     def habit(self, key: bytes) -> str:
         """What the file showed about its spelling, or nothing."""
         return (self.field.metadata or {}).get(key, b"").decode()
 
     def is_blank(self, text: str) -> bool:
-        return text.lower() in BLANKS or text in self.markers
+        return (text.lower() in BLANKS and text not in _own_names(self.column)) or text in self.markers
+
+
+def markers_of(column: Column, reading: Reading) -> tuple[str, ...]:
+    """What means "missing" in a column. A value that it lists wins over a mark for all columns, not over its own."""
+    if not (names := _own_names(column)):
+        return reading.missing_values + column.missing_values
+    return (*(mark for mark in reading.missing_values if mark not in names), *column.missing_values)
+
+
+def _own_names(column: Column) -> set[str]:
+    return {*map(str, column.values or ()), *column.spellings} if column.type in NAMING_TYPES else set()
 
 
 def is_na_a_place(values: Iterable[str]) -> bool:

@@ -3,8 +3,9 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +17,19 @@ from mlpipe.io.cells import DATE_ORDER, FIRM, UNREADABLE, Cast, CastSettings, as
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 TIMESTAMP = pa.timestamp("us")
-ZONE_NAME = r"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[+-]\d\d:?\d\d)?) ?([A-Z]{2,4}T|MSK|\[?[A-Z]\w+/[\w/-]+\]?)( \d{4})?$"
+ZONE_NAME = (
+    r"([:.]\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?(?:Z| ?[+-]\d\d:?\d\d)?)"
+    r" ?[(\[]?([A-Z]{1,4}T|UTC|MSK|[ecmp][sd]t|[A-Za-z]{2,}/[\w/+-]+)[)\]]?( \d{4})?$"
+)
 """After a time of day, and perhaps before the year."""
 _ZONES_BY_HOURS = {
-    -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST CDT", -4: "EDT", 0: "GMT WET",
+    -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST CDT", -4: "EDT", 0: "UTC UT GMT WET",
     1: "CET WEST BST", 2: "CEST EET SAST", 3: "EEST MSK", 8: "HKT SGT AWST", 9: "JST KST", 10: "AEST", 11: "AEDT",
     12: "NZST", 13: "NZDT",
 }  # fmt: skip
 """Not CST or IST, which are each in wide use for several zones."""
+_ZONES_BY_REGION = {"ET": "America/New_York", "CT": "America/Chicago", "PT": "America/Los_Angeles"}
+"""Not MT, as Arizona keeps no summer time."""
 
 _MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _EARLIEST, _LATEST = (int(np.datetime64(moment, "us").astype(np.int64)) for moment in (datetime.min, datetime.max))
@@ -97,7 +103,7 @@ def _moment(text: str, source: CastSettings) -> datetime:
             return datetime.strptime(re.sub(r"(?<=\.\d{6})\d+", "", text), given)
     if zone := re.search(ZONE_NAME, text):
         moment = _moment(text[: zone.end(1)] + (zone[3] or ""), source)
-        return moment if moment.tzinfo else moment.replace(tzinfo=_named_zone(zone[2].strip("[]")))
+        return moment if moment.tzinfo else moment.replace(tzinfo=_named_zone(zone[2].upper()))
     # dateutil would read GMT+2 as POSIX does, two hours behind.
     text = _NAMED_OFFSET.sub(lambda zone: f"{zone[1]}{zone[2]:0>2}:{zone[3] or '00'}", text)
     if match := _YEAR_LAST.fullmatch(text):
@@ -172,8 +178,14 @@ def _named_zone(name: str) -> tzinfo:
         if name in names.split():
             return timezone(timedelta(hours=hours))
     with suppress(KeyError, OSError):
-        return ZoneInfo(name)
+        return ZoneInfo(_zone_keys()[name])
     raise ValueError("not the name of one zone")
+
+
+@cache
+def _zone_keys() -> dict[str, str]:
+    """By name in capitals, as Oracle writes them."""
+    return {key.upper(): key for key in available_timezones()} | _ZONES_BY_REGION
 
 
 def _zone(name: str | None, offset: int | None) -> int | None:

@@ -30,24 +30,30 @@ def open_delta(url: str, version: int | None = None) -> Iterator[DeltaTable]:
 def live_version(url: str) -> tuple[int, str, float, int]:
     """The version; a name and a time for its rows, which compaction and other upkeep do not change; and its bytes.
 
-    The name ends in the earliest version that the log, as far back as it reaches, shows to have the same rows.
+    The name ends in a digest of a commit, and the earliest version that the log shows to have the same rows. The commit
+    is the one that made those rows or, after a "~", the oldest one left. It tells apart copies that have diverged.
     """
+    fs, path = filesystem(url)
     with open_delta(url) as table:
-        since, modified = table.version(), 0
+        since, modified, actions, cleaned = table.version(), 0, b"", "~"
         for commit in table.history():
-            if commit["version"] != since or _changes_rows(url, since):
+            if commit["version"] == since:
+                actions = fs.cat_file(f"{path}/_delta_log/{since:020}.json")
+                # The protocol has every writer say so of each file that a commit adds or removes.
+                cleaned = "" if re.search(rb'"dataChange"\s*:\s*true', actions) else "~"
+            if commit["version"] != since or not cleaned:
                 modified = commit.get("timestamp", 0)
                 break
             since -= 1
         size = sum(table.get_add_actions().column("size_bytes").to_pylist())
         columns = hashlib.sha256(str([(field.name, field.type) for field in table.schema().fields]).encode())
-        return table.version(), f"{table.metadata().id}:{columns.hexdigest()[:8]}:{since}", modified / 1000, size
-
-
-def _changes_rows(url: str, version: int) -> bool:
-    """The protocol has every writer say so of each file that a commit adds or removes."""
-    fs, path = filesystem(url)
-    return re.search(rb'"dataChange"\s*:\s*true', fs.cat_file(f"{path}/_delta_log/{version:020}.json")) is not None
+        origin = cleaned + hashlib.sha256(actions).hexdigest()[:16]
+        return (
+            table.version(),
+            f"{table.metadata().id}:{columns.hexdigest()[:8]}:{origin}:{since}",
+            modified / 1000,
+            size,
+        )
 
 
 def foreign_files(url: str) -> list[str]:

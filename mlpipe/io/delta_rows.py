@@ -44,7 +44,9 @@ def delta_schemas(file: DataFile) -> tuple[pa.Schema, pa.Schema]:
         named = stored = table.schema()
         if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
             stored = Schema.from_json(json.dumps(json.loads(named.to_json(), object_hook=_as_stored)))
-        return pa.schema(named.to_arrow()), pa.schema(stored.to_arrow())
+        pairs = zip(pa.schema(named.to_arrow()), pa.schema(stored.to_arrow()), strict=True)
+    kept = [pair for pair in pairs if not pair[0].name.startswith("__index_level_")]  # pandas' unnamed index
+    return pa.schema(pair[0] for pair in kept), pa.schema(pair[1] for pair in kept)
 
 
 def _as_stored(entry: dict[str, Any]) -> dict[str, Any]:

@@ -53,8 +53,11 @@ class DataFile:
 
     def has_rows_of(self, signature: str, version: int) -> bool:
         """Whether a Delta table is as it was when seen so. Cleaning its log up changes the signature too."""
-        table, _, since = self.signature.rpartition(":")
-        return self.version is not None and signature.startswith(f"{table}:") and int(since) <= version <= self.version
+        if self.version is None:
+            return False
+        table, origin, since = self.signature.rsplit(":", 2)
+        is_same = signature.startswith(f"{table}:") if origin.startswith("~") else signature == self.signature
+        return is_same and int(since) <= version <= self.version
 
     @property
     def is_workbook(self) -> bool:

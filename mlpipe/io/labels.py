@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mlpipe.contract.columns import Column, Reading
 from mlpipe.io.categories import as_listed, category_text, encode, listed_texts, loose_text, original_cells
-from mlpipe.io.cells import Cast, CastSettings, plain
+from mlpipe.io.cells import Cast, CastSettings, markers_of, plain
 from mlpipe.io.headers import match_headers
 from mlpipe.settings import Scalar
 
@@ -39,7 +39,7 @@ def label_spellings(raw_table: pa.Table, name: str, column: Column, reading: Rea
     if position is None or pa.types.is_nested(raw_table.field(position).type):
         return {}
     cells, positions = original_cells(plain(raw_table.column(position)))
-    missing = {"", *map(category_text, reading.missing_values + column.missing_values)}
+    missing = {"", *map(category_text, markers_of(column, reading))}
     counts: Counter[tuple[str, Scalar]] = Counter()
     for cell, count in zip(cells, np.bincount(positions, minlength=len(cells)), strict=True):
         if category_text(cell) not in missing and (key := label_key(cell, column)):

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mlpipe.contract.columns import Reading
 from mlpipe.io.categories import category_text, encode
 from mlpipe.io.cells import UNREADABLE, Cast, CastSettings, all_unreadable, is_list, parse_each, plain
 from mlpipe.io.numbers import cast_number
 
 ITEMS = pa.list_(pa.string())
+_NO_MARKS = Reading()
 
 
 def cast_vector(array: pa.Array, source: CastSettings) -> Cast:
@@ -34,11 +36,12 @@ def cast_vector(array: pa.Array, source: CastSettings) -> Cast:
 
 
 def cast_items(array: pa.Array, source: CastSettings) -> Cast:
-    """Each item is spelled as a category is; missing items are dropped from their list."""
+    """Each item is spelled as a category is. Only the column's own marks drop one: in a list, NA is a name."""
     array, bad = _lists(array, source)
     if pa.types.is_nested(array.type.value_type):
         return all_unreadable(array, ITEMS)
-    items = encode(plain(array.flatten()), source, lambda text: text).dictionary_decode()
+    own = CastSettings(source.field, source.column, _NO_MARKS)
+    items = encode(plain(array.flatten()), own, lambda text: text).dictionary_decode()
     ends = np.cumsum(np.asarray(pc.fill_null(pc.list_value_length(array), 0)))
     kept_before = np.concatenate([[0], np.cumsum(np.asarray(items.is_valid()))])
     offsets = pa.array(kept_before[np.concatenate([[0], ends])], pa.int32())

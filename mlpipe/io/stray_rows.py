@@ -35,6 +35,7 @@ _ANY_TOTAL = r"(?i)^\s*(grand|sub)[- ]?total:?\s*$"
 _MAY_BE_TOTAL = rf"(?i)^(.{{0,40}}[ -]|sub)?({_SUM})([ :].{{0,40}})?$"
 _RULE = r"^\s*[-=+]{3,}\s*$"
 _TOP_ROWS, _LAST_ROWS, _FEWEST_ROWS, _COMPARED_ROWS, _MOST_MISSES = 50, 12, 5, 2000, 5
+_SUBTOTALS_TO_LEARN_FROM = 20
 
 
 def find_strays(table: pa.Table, is_start: bool, is_end: bool) -> Strays:
@@ -52,8 +53,7 @@ def find_strays(table: pa.Table, is_start: bool, is_end: bool) -> Strays:
                 found[reason].append(row)
         if len(table) >= _FEWEST_ROWS:
             found[TOTAL] += list(_far_larger(table, labels, np.setdiff1d(marked, found[TOTAL] + found[NOTE])))
-            if is_start:
-                found[TOTAL] += [row for row in _subtotals(table, filled) if row not in found[TOTAL]]
+            found[TOTAL] = list({*found[TOTAL], *_subtotals(table, filled)})
             if is_start and 0 not in found[TOTAL] and _adds_up(table, 0, slice(1, None)):
                 found[TOTAL].append(0)
             if is_end:
@@ -177,17 +177,39 @@ def _footer(table: pa.Table, row: int) -> str | None:
 def _subtotals(table: pa.Table, filled: np.ndarray) -> list[int]:
     """Rows with a gap that each sum the rows since the last such row, and any that then sums those."""
     for column in (column for column in table.columns[:5] if column.null_count > 1):
-        found, start, misses = list[int](), 0, 0
-        for row in map(int, np.flatnonzero(filled & np.asarray(column.is_null()))):
-            if _ends_in_sums(table[start : row + 1], 1 if found else _FEWEST_ROWS) or (
-                found and start == row and _ends_in_sums(table.take([*found, row]), 1)
-            ):
-                found, start, misses = [*found, row], row + 1, 0
+        gaps = np.flatnonzero(filled & np.asarray(column.is_null()))
+        found, start, after_gap, misses, is_sure = list[int](), 0, 0, 0, False
+        for row in map(int, gaps):
+            spans = (table[first : row + 1] for first in dict.fromkeys((start, after_gap)))
+            summed, after_gap = next((rows for rows in spans if _ends_in_sums(rows, 1)), None), row + 1
+            is_sure = is_sure or (summed is not None and _ends_in_sums(summed, _FEWEST_ROWS))
+            if summed is not None or (found and start == row and _ends_in_sums(table.take([*found, row]), 1)):
+                found.append(row)
+                start, misses = row + 1, 0 if is_sure else misses
             elif (misses := misses + 1) > _MOST_MISSES:
                 break
-        if len(found) > 1:
-            return found
+            if is_sure and len(found) >= _SUBTOTALS_TO_LEARN_FROM:
+                break
+        if is_sure and len(found) > 1:
+            return [*found, *_like_subtotals(table, gaps, found)]
     return []
+
+
+def _like_subtotals(table: pa.Table, rows: np.ndarray, found: list[int]) -> list[int]:
+    """Those with the gaps of the found ones that add up too, or are far too large, as when a row was edited."""
+    for column in table.columns:
+        is_gap = np.asarray(column.is_null())
+        if len(set(is_gap[found])) == 1:
+            rows = rows[is_gap[rows] == is_gap[found[0]]]
+    starts = np.append(0, rows[:-1] + 1)
+    fits, has_sum = rows > starts, np.zeros(len(rows), bool)
+    for place in range(table.num_columns):
+        values = _numbers(table, place)
+        running, own = np.append(0, np.nancumsum(values)), values[rows]
+        is_sum = np.isclose(running[rows] - running[starts], own, rtol=1e-4, atol=1e-6)
+        fits &= is_sum | np.isnan(own) | (own == values[rows - 1])
+        has_sum |= is_sum & (own != 0)
+    return [*rows[fits & has_sum], *_far_larger(table, pa.chunked_array([np.arange(len(table))]), rows)]
 
 
 def _ends_in_sums(rows: pa.Table, fewest: int) -> bool:

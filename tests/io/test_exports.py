@@ -347,7 +347,7 @@ def test_times_that_name_their_zone_are_dates(data, load, spelling, hour):
 
 def test_a_name_of_several_zones_is_named(data):
     FRAME.assign(seen=DAYS.strftime("%Y-%m-%d 10:00 CST")).to_csv(data / "a.csv", index=False)
-    with pytest.raises(InputError, match="'seen' has times in CST, which does not name one zone"):
+    with pytest.raises(InputError, match="'seen' has times in CST, which is not a zone that mlpipe knows, or names"):
         draft(data)
     assert "seen" not in draft(data, ignore=["seen"]).features
 
