@@ -221,6 +221,8 @@ class Contract(Settings):
             # An id is text so that long numbers stay exact, and a label so that 1, 1.0 and true agree.
             if types[role] == "label" or (role == "id" and name not in self.features):
                 column = column.model_copy(update={"type": types[role], "minimum": None, "maximum": None})
+            if role == "target" and self.positive in self.reading.missing_values:
+                column = column.model_copy(update={"spellings": (*column.spellings, self.positive)})
             columns[name] = column
         return columns
 

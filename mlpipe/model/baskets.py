@@ -69,7 +69,7 @@ class BasketModel(Model):
         if name not in places and len(lists) == 1:
             raw, places[name] = raw.set_column(lists[0], name, raw.column(lists[0])), lists[0]
         if column.type != "items" and (places.get(name) in lists or self.basket not in places):
-            column = Column(type="items", missing_values=column.missing_values)
+            column = Column(type="items", missing_values=column.missing_values, spellings=column.spellings)
         conformed = conform(raw, {name: column}, reading)
         check_columns({name: column}, conformed)
         items = gather(one_array(conformed.table[name]), np.arange(len(raw))).cast(pa.list_(pa.string()))

@@ -10,6 +10,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import mlpipe
 from mlpipe.contract.columns import Column, Reading
+from mlpipe.contract.model import Contract
 from mlpipe.data.snapshot import by_content
 from mlpipe.errors import InputError
 from mlpipe.io.cast import conform
@@ -159,3 +160,9 @@ def test_an_unnamed_index_is_no_column_of_a_delta_table(tmp_path):
     write_deltalake(tmp_path, pa.table({"__index_level_0__": [2, 0], "a": [5, 6]}))
     assert column_names(list_files(str(tmp_path))[0], Reading()) == ["a"]
     assert pa.concat_tables(read_batches(str(tmp_path), Reading())).to_pydict() == {"a": [5, 6]}
+
+
+def test_the_positive_class_wins_over_the_marks_for_all_columns():
+    keys = {"name": "m", "data": "d", "target": "v", "positive": "NA", "columns": {"x": {"type": "number"}}}
+    target = Contract.model_validate(keys | {"reading": MARKS}).all_columns["v"]
+    assert [cell is None for cell in cast(["NA", "EU", "null"], target)] == [False, False, True]
