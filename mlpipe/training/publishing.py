@@ -105,10 +105,10 @@ def _register(
     if not submit(run.client, "reload model", scores_the_same, saved, model, scored, priority=9).result():
         raise MlpipeError(f"version {version} does not score as it did before it was saved, so it was not promoted.")
     if run.project.contract.retrain.approval:
-        reason = f"Version {version} waits for approval. {result['reason']}"
+        reason = f"Version {version} waits for approval: {result['reason']}"
         return {"registered_version": version, "outcome": "kept", "reason": reason, "waiting_version": version}
     reason, champion = (
-        f"Version {version} is the champion. {result['reason']}",
+        f"Version {version} is the champion: {result['reason']}",
         {"version": version, "algorithm": result["chosen"]},
     )
     return {"registered_version": version, "reason": reason, "champion": champion}
