@@ -85,7 +85,7 @@ def _not_ruled_out(audit: Any) -> str:
     more = [f"about {rows:,} more rows like these"] if rows else []
     if not all(group["rows_to_collect"] for group in audit.unproven):
         more.append(f"{'rows' if audit.tally.kind == 'errors' else 'cases of every class'} in every group")
-    return f"the data cannot rule out {worst}. A verdict needs {', with '.join(more)}"
+    return f"the data cannot rule out {worst}, and a verdict needs {', with '.join(more)}"
 
 
 def _worst(failures: Sequence[Entry]) -> str:
