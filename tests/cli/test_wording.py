@@ -30,7 +30,7 @@ def test_up_says_what_is_scheduled(tmp_path):
 def test_a_group_of_missing_values_is_named_in_a_readable_sentence():
     frame = pd.DataFrame({"y": np.arange(41) % 2, "sex": ["f", "f", "m", "m"] * 10 + [None]})
     sentence = mlpipe.audit(frame.assign(said=frame.y), "y", 1, "said", groups=["sex"], slices=False).sentence
-    assert "a gap of any size for the rows where sex is missing. A verdict needs" in sentence
+    assert "a gap of any size for the rows where sex is missing, and a verdict needs" in sentence
     assert "Unproven: sex is missing; sex = " in sentence
 
 
